@@ -1,0 +1,52 @@
+"""The `appliance` command. A subcommand's module is imported only when it runs, to keep start-up short."""
+
+import sys
+from importlib import import_module
+
+import click
+
+from appliance.errors import ApplianceError
+
+# name: (module, attribute, summary)
+COMMANDS = {
+    "audit": ("audit", "audit", "Read and verify the record."),
+    "credential": ("credential", "credential", "Store secrets that workspaces never see."),
+    "egress": ("egress", "egress", "Choose which hosts workspaces may reach."),
+    "install": ("install", "install", "Install on this machine, or on the inventory's hosts."),
+    "member": ("member", "member", "Manage an organisation's members."),
+    "org": ("org", "org", "Manage organisations."),
+    "policy": ("policy", "policy", "Show and change policy."),
+    "status": ("status", "status", "Show whether the appliance is healthy."),
+    "uninstall": ("install", "uninstall", "Remove the appliance and keep its data."),
+    "ws": ("workspace", "ws", "Create and use workspaces."),
+}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, attribute, _ = COMMANDS[cmd_name]
+        command: click.Command = getattr(import_module(f"appliance.cli.{module}"), attribute)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, _, summary) in COMMANDS.items()])
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="appliance")
+def cli() -> None:
+    """Workspaces that hold no credential, reach only what policy allows, and leave a provable record."""
+
+
+def main() -> None:
+    try:
+        cli(prog_name="appliance")
+    except ApplianceError as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(1)

@@ -1,0 +1,70 @@
+"""What the installer tells the daemons: the inventory with its defaults and presets resolved. No secrets."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from appliance import paths
+from appliance.errors import Unavailable
+
+GIB = 1 << 30
+MIB = 1 << 20
+
+Role = Literal["member", "admin", "auditor"]
+
+
+class Limits(msgspec.Struct, frozen=True, kw_only=True):
+    """What each workspace may use."""
+
+    memory_bytes: int = 4 * GIB
+    cpus: float = 2
+    processes: int = 4096
+    disk_bytes: int = 20 * GIB
+    io_bytes_per_second: int = 500 * MIB
+    connections: int = 1024
+    connections_per_second: int = 100
+
+
+class PinnedMember(msgspec.Struct, frozen=True):
+    email: str
+    role: Role = "member"
+
+
+class PinnedOrganisation(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    policy: dict[str, str] = {}
+    allow: list[str] = []
+    members: list[PinnedMember] = []
+
+
+class Network(msgspec.Struct, frozen=True, kw_only=True):
+    resolvers: list[str] = []
+    private_destinations: list[str] = []
+
+
+class HostConfig(msgspec.Struct, frozen=True, kw_only=True):
+    domain: str = "appliance.localhost"
+    organisations: list[PinnedOrganisation] = []
+    presets: dict[str, list[str]] = {}
+    default_presets: list[str] = []
+    network: Network = Network()
+    limits: Limits = Limits()
+
+
+class Image(msgspec.Struct, frozen=True, kw_only=True):
+    """An image's `image.json`, which lies beside its `rootfs`."""
+
+    user: str
+    uid: int
+    gid: int
+    home: str
+    shell: str
+    env: dict[str, str] = {}
+
+
+def load_config(path: Path = paths.CONFIG) -> HostConfig:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=HostConfig)
+    except (OSError, msgspec.DecodeError) as error:
+        raise Unavailable(f"cannot read {path}: {error}; run `appliance install` to write it") from error

@@ -1,0 +1,41 @@
+"""Names that people choose, and the ids that stand behind them."""
+
+import re
+import secrets
+
+from appliance.errors import Invalid
+
+_NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
+_EMAIL = re.compile(r"[\w.!#$%&'*+/=?^`{|}~-]+@[\w-]+(\.[\w-]+)*")
+_ID = re.compile(r"[a-z]+_[0-9a-f]{20}")
+LONGEST_NAME = 32
+LONGEST_EMAIL = 254
+
+
+def parse_name(text: str, kind: str) -> str:
+    """A name must fit in a DNS label. Double hyphens are kept free to join names inside one label."""
+    name = text.strip().lower()
+    if len(name) > LONGEST_NAME or not text.isascii() or not _NAME.fullmatch(name):
+        raise Invalid(
+            f"{text[:80]!r} is not a valid {kind} name: use up to {LONGEST_NAME} letters and digits, "
+            "with single hyphens between them"
+        )
+    return name
+
+
+def parse_email(text: str) -> str:
+    email = text.strip().lower()
+    if len(email) > LONGEST_EMAIL or not _EMAIL.fullmatch(email):
+        raise Invalid(f"{text[:80]!r} is not an email address: write it like dev@example.com")
+    return email
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_hex(10)}"
+
+
+def checked_id(text: str) -> str:
+    """Ids become file names, so whoever takes one from a peer passes it through here."""
+    if not _ID.fullmatch(text):
+        raise Invalid(f"{text[:80]!r} is not an id")
+    return text

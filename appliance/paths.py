@@ -1,0 +1,30 @@
+"""Where things live on an installed host. docs/architecture.md gives each one's owner and mode."""
+
+from pathlib import Path
+
+INSTALL = Path("/opt/appliance")
+TOOLS = INSTALL / "tools"
+
+ETC = Path("/etc/appliance")
+CONFIG = ETC / "config.json"
+CA_BUNDLE = ETC / "ca-bundle.crt"
+SECCOMP_PROFILE = Path("/usr/share/containers/seccomp.json")
+
+STATE = Path("/var/lib/appliance")
+CREDENTIALS = STATE / "credentials"
+KEYS = STATE / "keys"
+CHECKPOINTS = STATE / "checkpoints"
+CHAINS = STATE / "audit"
+DATABASE = STATE / "control" / "state.db"
+IMAGES = STATE / "images"
+POOL_FILE = STATE / "pool.img"
+POOL = STATE / "pool"
+
+RUN = Path("/run/appliance")
+HOSTD_SOCKET = RUN / "hostd.sock"
+AUDIT_SOCKET = RUN / "audit" / "audit.sock"
+OPERATOR_SOCKET = RUN / "control" / "operator.sock"
+POLICY_SOCKET = RUN / "control" / "policy.sock"
+NETWORKS = RUN / "networks"
+WORKSPACES = RUN / "workspaces"
+RUNC_ROOT = RUN / "runc"
