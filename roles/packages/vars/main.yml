@@ -1,0 +1,19 @@
+---
+# Every apt package that any role may install on the host.
+packages_needed:
+  - ca-certificates
+  - catatonit
+  - gcc
+  - golang-github-containers-common
+  - iptables
+  - kmod
+  - libc6-dev
+  - mmdebstrap
+  - mount
+  - python3-apt
+  - python3-dev
+  - python3-venv
+  - runc
+  - unattended-upgrades
+  - util-linux
+  - xfsprogs
