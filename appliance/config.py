@@ -35,12 +35,16 @@ class PinnedOrganisation(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     policy: dict[str, str] = {}
     allow: list[str] = []
+    deny: list[str] = []
     members: list[PinnedMember] = []
 
 
 class Network(msgspec.Struct, frozen=True, kw_only=True):
     resolvers: list[str] = []
     private_destinations: list[str] = []
+    private_hosts: list[str] = []
+    proxy: str | None = None
+    no_proxy: list[str] = []
 
 
 class HostConfig(msgspec.Struct, frozen=True, kw_only=True):
@@ -50,6 +54,7 @@ class HostConfig(msgspec.Struct, frozen=True, kw_only=True):
     default_presets: list[str] = []
     network: Network = Network()
     limits: Limits = Limits()
+    pool_bytes: int = 4 * GIB
 
 
 class Image(msgspec.Struct, frozen=True, kw_only=True):

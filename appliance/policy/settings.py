@@ -16,10 +16,16 @@ class Setting:
         return self.values.index(value)
 
 
-SETTINGS = {setting.key: setting for setting in [Setting("egress.mode", ("observe", "deny"), "deny")]}
+SETTINGS = {
+    setting.key: setting
+    for setting in [
+        Setting("profile", ("open", "metered", "guarded", "strict"), "guarded"),
+        Setting("egress.mode", ("observe", "deny"), "deny"),
+    ]
+}
 
 
-def _nearest(word: str, choices: list[str]) -> str:
+def nearest(word: str, choices: list[str]) -> str:
     close = get_close_matches(word[:80], choices, n=1, cutoff=0.5)
     return f"did you mean {close[0]}?" if close else f"use one of {', '.join(choices)}"
 
@@ -27,12 +33,12 @@ def _nearest(word: str, choices: list[str]) -> str:
 def parse_key(text: str) -> Setting:
     key = text.strip().lower()
     if key not in SETTINGS:
-        raise Invalid(f"{text[:80]!r} is not a policy setting: {_nearest(key, list(SETTINGS))}")
+        raise Invalid(f"{text[:80]!r} is not a policy setting: {nearest(key, list(SETTINGS))}")
     return SETTINGS[key]
 
 
 def parse_value(setting: Setting, text: str) -> str:
     value = text.strip().lower()
     if value not in setting.values:
-        raise Invalid(f"{text[:80]!r} is not a value of {setting.key}: {_nearest(value, list(setting.values))}")
+        raise Invalid(f"{text[:80]!r} is not a value of {setting.key}: {nearest(value, list(setting.values))}")
     return value
