@@ -1,0 +1,56 @@
+import gc
+
+import pytest
+from hypothesis import HealthCheck, settings
+from twisted.logger import LogLevel, formatEventAsClassicLogText, globalLogPublisher
+
+# The same examples on every run, and no deadline, so that the result depends only on the code.
+settings.register_profile(
+    "quick",
+    max_examples=50,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.register_profile("long", settings.get_profile("quick"), max_examples=2000)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also run the tests marked `long`")
+
+
+def pytest_configure(config):
+    settings.load_profile("long" if config.getoption("--long") else "quick")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--long"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
+
+
+def pytest_collection_finish():
+    # Every test ends with a collection, which need not visit the imported modules again.
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def logged_errors():
+    """Fails a test during which Twisted logged an error, as it does for a failure that nothing handled.
+
+    A test that expects one asks for this list, checks it and clears it.
+    """
+    errors = []
+
+    def observe(event):
+        if event.get("log_level") in (LogLevel.error, LogLevel.critical):
+            errors.append(event)
+
+    globalLogPublisher.addObserver(observe)
+    yield errors
+    gc.collect()  # A Deferred reports its failure only when it is collected.
+    globalLogPublisher.removeObserver(observe)
+    if errors:
+        report = "".join(formatEventAsClassicLogText(event) or "" for event in errors)
+        pytest.fail(f"Twisted logged an error:\n{report}", pytrace=False)

@@ -1,0 +1,115 @@
+"""The installed host: a cached run of the real installer, with the working tree's code laid over it."""
+
+import os
+import shutil
+import time
+from pathlib import Path
+
+from tests.lab import cache, checkout
+from tests.lab.commands import LabError
+
+INSTALLER_INPUTS = [
+    *(
+        "install.sh",
+        "requirements.txt",
+        "requirements-installer.txt",
+        "pyproject.toml",
+        "roles",
+        "units",
+        "images",
+    ),
+    *("appliance/install", "appliance/config.py", "appliance/paths.py", "tests/lab/inventory.yaml"),
+]
+UNITS = "appliance-hostd.service appliance.service"
+INSTALL = "cd /root/appliance && ./install.sh -i /root/inventory.yaml"
+
+# Every lab makes its own keys, pool, database and record. The units wait for the working tree's code.
+FORGET_THIS_HOST = f"""
+set -e
+systemctl disable --now {UNITS}
+apt-get clean
+rm -rf /root/appliance /root/.cache /tmp/* /var/tmp/* /var/log/journal/*
+find /var/log -type f -path '/var/log/appliance/*' -delete
+"""
+
+RUN_WORKING_TREE = f"""
+set -e
+systemctl stop {UNITS}
+python=/opt/appliance/current/bin/python
+packages=$($python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+cd /root/appliance
+# Only modules are replaced: the release also holds data that its wheel gathered from elsewhere in the tree.
+find "$packages/appliance" "$packages/daemons" -name '*.py' -not -path '*/roles/*' -delete
+cp --recursive --no-preserve=mode appliance daemons "$packages"
+$python -m compileall -q -f "$packages/appliance" "$packages/daemons"
+systemctl enable --now {UNITS}
+"""
+
+SEED = """
+set -e
+appliance egress allow allowed.test --org acme
+appliance egress allow '*.allowed.test' --org acme
+printf %s sk-ant-LABSECRET-acme | appliance credential set anthropic --org acme
+printf %s sk-LABSECRET-acme | appliance credential set openai --org acme
+"""
+
+DIAGNOSE = """
+appliance status
+journalctl --no-pager --lines 60 --unit 'appliance*'
+tail --lines 30 /var/log/appliance/*.log
+"""
+
+
+def layer(blank, new_blank_lab):
+    if os.environ.get("APPLIANCE_LAB_REUSE") and (built := cache.versions("installed")):
+        return built[0]
+    packages = (blank / "root/var/lib/dpkg/status").read_text()
+    inputs = [blank, packages, checkout.digest(*INSTALLER_INPUTS), INSTALL, FORGET_THIS_HOST]
+    return cache.layer("installed", inputs, lambda directory: _build(directory, new_blank_lab()))
+
+
+def _build(directory, lab):
+    with lab:
+        lab.run(INSTALL, timeout=900)
+        lab.run(FORGET_THIS_HOST)
+        lab.shut_down()
+        for part in ("root", "volumes"):
+            (lab.plan.disk / part).rename(directory / part)
+    _remove_state(directory / "volumes/appliance")
+
+
+def _remove_state(state):
+    """Keep the images, and the empty folders that the installer made, with their owners and modes."""
+    for entry in state.iterdir():
+        if entry.name != "images":
+            for path in list(entry.iterdir()) if entry.is_dir() else [entry]:
+                remove = shutil.rmtree if path.is_dir() else Path.unlink
+                remove(path)
+
+
+def bring_up(lab):
+    if lab.systemd:
+        run_working_tree(lab)
+    else:
+        # With no systemd, only the installer starts the daemons, so there is nothing to gain from a layer.
+        lab.run(INSTALL, timeout=900)
+        wait_until_healthy(lab)
+    lab.run(SEED)
+
+
+def is_present(lab):
+    return lab.run("test -e /opt/appliance/current", check=False).returncode == 0
+
+
+def run_working_tree(lab):
+    lab.run(RUN_WORKING_TREE)
+    wait_until_healthy(lab)
+
+
+def wait_until_healthy(lab, seconds=60):
+    deadline = time.monotonic() + seconds
+    while lab.run("appliance status", check=False).returncode:
+        if time.monotonic() > deadline:
+            evidence = lab.run(f"exec 2>&1\n{DIAGNOSE}", check=False).stdout
+            raise LabError(f"the appliance was not healthy after {seconds} s:\n{evidence}")
+        time.sleep(0.25)
