@@ -25,6 +25,7 @@ Dir::Etc::sourcelist "{STATE}/sources.list";
 Dir::Etc::sourceparts "/dev/null";
 APT::Install-Recommends "false";
 APT::Sandbox::User "root";
+Acquire::GzipIndexes "false";
 Acquire::Languages "none";
 Acquire::Retries "3";
 #clear APT::Update::Post-Invoke;
