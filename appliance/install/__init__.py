@@ -1,0 +1,1 @@
+"""`appliance install`: reads the inventory where the operator sits, then applies the roles to each host."""

@@ -10,10 +10,12 @@ packages_needed:
   - libc6-dev
   - mmdebstrap
   - mount
-  - python3-apt
   - python3-dev
   - python3-venv
   - runc
   - unattended-upgrades
   - util-linux
   - xfsprogs
+
+packages_for_image: [ca-certificates, mmdebstrap, mount, util-linux]
+packages_for_harden: [unattended-upgrades]

@@ -1,0 +1,75 @@
+"""Writes what the daemons read at start. The `config` role runs it on the host, from the new release."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+
+from appliance import paths
+from appliance.config import HostConfig, load_config
+from appliance.errors import Unavailable
+from appliance.install import presets
+from appliance.install.host import layout
+from appliance.install.host.downloads import trusted_roots
+from appliance.install.host.files import write_if_changed
+from appliance.install.host.outcome import Outcome, report
+from appliance.install.registries import Registry, Web, discover
+from appliance.install.settings import Settings
+
+
+class Request(msgspec.Struct):
+    settings: Settings
+    pool_bytes: int
+    check: bool
+
+
+def host_config(settings: Settings, pool_bytes: int, registries: dict[str, Registry]) -> HostConfig:
+    private = sorted({host for registry in registries.values() for host in registry.private_hosts})
+    return HostConfig(
+        domain=settings.domain,
+        organisations=settings.organisations,
+        presets=presets.BUILT_IN
+        | settings.presets
+        | {name: each.patterns for name, each in registries.items()},
+        default_presets=settings.default_presets,
+        network=msgspec.structs.replace(settings.network, private_hosts=private),
+        limits=settings.limits,
+        pool_bytes=pool_bytes,
+    )
+
+
+def configure(request: Request) -> Outcome:
+    settings = request.settings
+    roots = trusted_roots(settings.extra_cas)
+    clients = msgspec.json.decode(
+        (layout.DEFAULT_IMAGE / "clients.json").read_bytes(), type=dict[str, list[str]]
+    )
+    web, previous = Web(settings.network, roots), _previous_config()
+
+    def registry(name: str) -> Registry:
+        return discover(name, clients[name], settings.presets.get(name), previous, web)
+
+    with ThreadPoolExecutor() as pool:
+        registries = dict(zip(presets.REGISTRIES, pool.map(registry, presets.REGISTRIES), strict=True))
+    files = {
+        paths.CA_BUNDLE: roots.encode(),
+        paths.CONFIG: _pretty(host_config(settings, request.pool_bytes, registries)),
+        layout.REMEMBERED_SETTINGS: _pretty(settings),
+    }
+    changes = [write_if_changed(path, content, check=request.check) for path, content in files.items()]
+    return Outcome(any(changes), [note for each in registries.values() for note in each.notes])
+
+
+def _previous_config() -> HostConfig:
+    try:
+        return load_config()
+    except Unavailable:
+        return HostConfig()
+
+
+def _pretty(value: msgspec.Struct) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value, order="deterministic")) + b"\n"
+
+
+if __name__ == "__main__":
+    report(lambda: configure(msgspec.json.decode(sys.stdin.buffer.read(), type=Request)))

@@ -1,0 +1,24 @@
+#!/bin/sh
+# Runs once the packages are installed in the root filesystem "$1". The installer has added this host's
+# mirrors and CAs to files/, and the keys that its apt sources are signed with to keys/.
+set -eu
+root=$1
+recipe=$(dirname "$0")
+
+rm "$root/etc/dpkg/dpkg.cfg.d/build"
+tar -C "$recipe/files" -c . | tar -C "$root" -x --keep-directory-symlink --no-overwrite-dir
+# Keys that the image's own packages brought are left for those packages to update.
+[ ! -d "$recipe/keys" ] || tar -C "$recipe/keys" -c . | tar -C "$root" -x --skip-old-files
+chmod 0440 "$root/etc/sudoers.d/dev"
+mkdir -p "$root/.appliance"
+
+chroot "$root" sh -eu <<'EOF'
+[ -z "$(ls /usr/local/share/ca-certificates)" ] || update-ca-certificates
+visudo --check --quiet
+groupadd --gid 1000 dev
+useradd --uid 1000 --gid 1000 --create-home --shell /bin/bash --no-log-init dev
+install -d -o dev -g dev /home/dev/.local /home/dev/.local/bin /home/dev/.local/lib
+echo 'prefix=${HOME}/.local' > /home/dev/.npmrc
+chown dev:dev /home/dev/.npmrc
+rm -f /var/log/apt/* /var/log/*.log
+EOF

@@ -1,0 +1,3 @@
+# /etc/profile has just reset PATH.
+PATH="$HOME/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/.appliance/bin"
+export PATH

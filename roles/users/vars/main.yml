@@ -1,0 +1,2 @@
+---
+users_names: [appliance-control, appliance-audit, appliance-dns, appliance-egress]
