@@ -87,7 +87,7 @@ def _organisations(listed: Value) -> tuple[list[PinnedOrganisation], list[Creden
     organisations: dict[str, PinnedOrganisation] = {}
     credentials: list[CredentialFile] = []
     for item in listed.items():
-        fields = _named(item, "name", "policy", "allow", "members", "credentials")
+        fields = _named(item, "name", "policy", "allow", "deny", "members", "credentials")
         name = fields["name"].parse(partial(parse_name, kind="organisation"))
         if name in organisations:
             raise fields["name"].error(f"{name} is listed twice: join the two entries")
@@ -95,6 +95,7 @@ def _organisations(listed: Value) -> tuple[list[PinnedOrganisation], list[Creden
             name=name,
             policy=_policy(fields["policy"]) if "policy" in fields else {},
             allow=_patterns(fields["allow"]) if "allow" in fields else [],
+            deny=_patterns(fields["deny"]) if "deny" in fields else [],
             members=_members(fields["members"]) if "members" in fields else [],
         )
         if "credentials" in fields:

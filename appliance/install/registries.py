@@ -19,7 +19,6 @@ import dns.resolver
 
 from appliance.config import HostConfig, Network
 from appliance.errors import Invalid
-from appliance.install.host.addresses import web_address
 from appliance.install.host.downloads import proxy_variables
 from appliance.policy.hosts import WEB_PORTS, Host, Pattern, is_address, parse_authority, parse_pattern
 
@@ -93,22 +92,25 @@ def _follow_links(name: str, address: str, outside: Outside, hosts: list[str]) -
     links = _python_links(page) if name == "pypi" else _npm_links(page)
     if not links:
         raise OSError("its answer lists no file")
-    _fetch(urljoin(url, links[-1]), 1, outside, hosts)
+    _fetch(_link(url, links[-1]), 1, outside, hosts)
 
 
 def _fetch(url: str, limit: int, outside: Outside, hosts: list[str]) -> tuple[str, bytes]:
     for _ in range(_MOST_REDIRECTS + 1):
-        try:
-            if web_address(url) is None:
-                raise OSError("it links to something other than a web address")
-            hosts.append(_pattern(url))
-        except Invalid:
-            raise OSError("it links to an invalid host") from None
+        hosts.append(_pattern(url))
         location, content = outside.get(url, limit)
         if location is None:
             return url, content
-        url = urljoin(url, location)
+        url = _link(url, location)
     raise OSError("it redirects too often")
+
+
+def _link(page: str, written: str) -> str:
+    with suppress(ValueError, Invalid):
+        url = urljoin(page, written)
+        if urlsplit(url).scheme in ("http", "https") and _pattern(url):
+            return url
+    raise OSError("it links to something other than a web address")
 
 
 def _python_links(page: bytes) -> list[str]:

@@ -117,11 +117,11 @@ def parse_proxy(text: str) -> str:
 
 
 def parse_mirror(text: str) -> str:
+    if "@" in text or "?" in text:
+        raise Invalid("every workspace can read a mirror's address: leave out the user, password and query")
     address = web_address(text)
     if address is None:
         raise Invalid("write a mirror's address like https://mirror.example.com/path")
-    if "@" in urlsplit(text).netloc or urlsplit(text).query:
-        raise Invalid("every workspace can read a mirror's address: leave out the user, password and query")
     parse_authority(urlsplit(address).netloc)
     return address
 

@@ -5,7 +5,7 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 _HOST_AND_PORT = re.compile(r"(?:[a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::[0-9]{1,5})?")
-_PATH = re.compile(r"[\w./~%+@:=-]*", re.ASCII)
+_PATH = re.compile(r"[\w./~%+:=-]*", re.ASCII)
 _URL_IN_TEXT = re.compile(r"(://)(?:[^/\s]*@)?([^/?#\s]*)\S*")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
@@ -18,8 +18,8 @@ def web_address(url: str) -> str | None:
     except ValueError:
         return None
     host = parts.netloc.rpartition("@")[2].lower()
-    # A password with a bare slash in it pushes the real host into the path.
-    if not usable or not _HOST_AND_PORT.fullmatch(host) or re.search(r"[^/]@", parts.path):
+    # A password with a bare / ? or # in it pushes the real host further on, and part of itself into its place.
+    if not usable or not _HOST_AND_PORT.fullmatch(host) or "@" in parts.path + parts.query + parts.fragment:
         return None
     return f"{parts.scheme}://{host}{parts.path.rstrip('/')}" if _PATH.fullmatch(parts.path) else None
 

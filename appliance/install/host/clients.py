@@ -17,7 +17,7 @@ from appliance.install.host.files import text_or_empty
 _PIP_FILES = ("etc/xdg/pip/pip.conf", "etc/pip.conf", "root/.pip/pip.conf", "root/.config/pip/pip.conf")
 _NPM_FILES = ("etc/npmrc", "usr/etc/npmrc", "usr/local/etc/npmrc", "root/.npmrc")
 _PIP_OPTIONS = ("index-url", "extra-index-url", "find-links")
-_NPM_REGISTRY = re.compile(r"""^\s*((?:@[\w.-]+:)?registry)\s*=\s*["']?([^\s"';]+)""", re.MULTILINE)
+_NPM_REGISTRY = re.compile(r"""^\s*((?:@[\w.-]+:)?registry)\s*=\s*["']?(\S+?)["']?(?!\S)""", re.MULTILINE)
 
 
 @dataclass

@@ -1,0 +1,86 @@
+# The inventory says what to install and where: sudo ./install.sh -i inventory.yaml
+#
+# Every key is optional. A line that is not commented out shows the default; the others are examples.
+# What is stated here is pinned by the operator, and a rerun leaves all other changes alone.
+# Paths are on the machine that runs the installer, and a relative one starts at this file's folder.
+
+# Where to install: `localhost` for this machine, or [USER@]HOST[:PORT] over ssh, as root or with passwordless
+# sudo. Each host becomes an appliance of its own.
+hosts:
+  - localhost
+  # - ops@appliance.example.com:2222
+
+# The appliance's name.
+domain: appliance.localhost
+
+organisations:
+  - name: default
+    # Settings that admins may tighten and not loosen. Keys may be dotted or nested.
+    # policy:
+    #   profile: guarded
+    #   egress.mode: deny
+    #
+    # Hosts that workspaces may reach, beside the presets: HOST, "*.HOST" or HOST:PORT. Quote a leading *.
+    # allow: [docs.example.com, "*.cdn.example.com", "db.example.com:5432"]
+    #
+    # Hosts that they may never reach, whatever else allows them.
+    # deny: [uploads.cdn.example.com]
+    #
+    # The roles are member (the default), admin and auditor.
+    # members:
+    #   - {email: ada@example.com, role: admin}
+    #   - {email: dev@example.com}
+    #
+    # Secrets for the host's credential store. Each is read from a file and never written here.
+    # credentials:
+    #   anthropic: {file: secrets/anthropic.key}
+
+network:
+  # Where the egress proxy looks names up: ADDRESS or ADDRESS:PORT. Default: the host's own resolvers.
+  # resolvers: [10.0.0.53, "10.0.1.53:5353"]
+
+  # PEM files with CAs to trust beside the host's own, in workspaces and for the installer's downloads.
+  # extra_cas: [company-ca.pem]
+
+  # Private ranges that an allowed name may resolve to. Registry mirrors need no entry.
+  # private_destinations: [10.20.0.0/16]
+
+  # A company proxy that workspace traffic and the installer's downloads leave through, and the hosts that are
+  # reached without it. If it wants a login, give each organisation a `proxy` credential holding user:password.
+  # proxy: http://proxy.example.com:3128
+  # no_proxy: ["*.corp.example.com"]
+
+storage:
+  # The space set aside for all workspaces: at least 4G. It can grow later, and not shrink.
+  # Default: what it is now, or at first half the free disk, up to 200G. Sizes take K, M, G or T, in powers of 1024.
+  # pool_size: 100G
+
+# What each workspace may use.
+workspaces:
+  memory: 4G
+  cpus: 2
+  processes: 4096
+  disk: 20G  # at least 512M
+  io: 500M  # a second
+  connections: 1024
+  connections_per_second: 100
+
+egress:
+  # The presets that every organisation starts with. Also built in: vscode and jetbrains.
+  default_presets: [npm, pypi, apt, open-vsx]
+
+  # Presets of your own. One named npm, pypi or apt replaces the hosts that the installer would find.
+  # presets:
+  #   docs: [docs.example.com, "*.wiki.example.com"]
+
+# The mirrors that the image's clients use. Default: those that the host's own pip, npm and apt use.
+# Workspaces can read these addresses, so they must hold no login.
+mirrors:
+  # pip: https://mirror.example.com/pypi/simple
+  # npm: https://mirror.example.com/npm
+  # apt: https://mirror.example.com/debian
+  # apt_security: https://mirror.example.com/debian-security
+
+# Deny inbound traffic other than ssh, let sshd take keys only, and install security updates daily.
+# The installer refuses if you would be locked out.
+harden: false
