@@ -32,17 +32,17 @@ rm -rf /root/appliance /root/.cache /tmp/* /var/tmp/* /var/log/journal/*
 find /var/log -type f -path '/var/log/appliance/*' -delete
 """
 
-RUN_WORKING_TREE = f"""
+RUN_WORKING_TREE = """
 set -e
-systemctl stop {UNITS}
+appliance-daemons stop
 python=/opt/appliance/current/bin/python
 packages=$($python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 cd /root/appliance
 # Only modules are replaced: the release also holds data that its wheel gathered from elsewhere in the tree.
-find "$packages/appliance" "$packages/daemons" -name '*.py' -not -path '*/roles/*' -delete
+find "$packages/appliance" "$packages/daemons" -name '*.py' -not -path '*/install/data/*' -delete
 cp --recursive --no-preserve=mode appliance daemons "$packages"
 $python -m compileall -q -f "$packages/appliance" "$packages/daemons"
-systemctl enable --now {UNITS}
+appliance-daemons start
 """
 
 SEED = """
@@ -89,6 +89,7 @@ def _remove_state(state):
 
 def bring_up(lab):
     if lab.systemd:
+        lab.run(f"systemctl enable {UNITS}")
         run_working_tree(lab)
     else:
         # With no systemd, only the installer starts the daemons, so there is nothing to gain from a layer.

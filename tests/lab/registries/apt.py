@@ -12,8 +12,9 @@ from tests.lab import addresses, authority, cache, packages
 from tests.lab.commands import LabError, call
 
 SUITE = platform.freedesktop_os_release()["VERSION_CODENAME"]
+DEBIAN_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 STATE = cache.DOWNLOADS / "apt"
-ARCHIVES = STATE / "cache" / "archives"
+ARCHIVES = STATE / "debs"
 # This machine's proxy settings apply; its package lists, status and hooks are not touched.
 PRIVATE_APT = f"""
 Dir::State "{STATE}";
@@ -41,28 +42,30 @@ def layer(keys):
 
 def _build(site, systems, keys):
     ARCHIVES.mkdir(parents=True, exist_ok=True)
+    (STATE / "cache/archives").mkdir(parents=True, exist_ok=True)
     (STATE / "status").touch()
     (STATE / "apt.conf").write_text(PRIVATE_APT)
     (STATE / "sources.list").write_text(_debian_sources())
     _apt("apt-get", "update", "--error-on=any")
     versions = sorted({version for system in systems for version in _resolve(system)})
-    for system in systems:
-        _apt("apt-get", "install", "--download-only", "--yes", *system)
+    _apt("apt-get", "download", *versions, cwd=ARCHIVES)
     _publish(site, versions, keys)
 
 
 def _debian_sources():
-    call("apt-get", "update")
-    form = "deb $(REPO_URI) $(RELEASE) main"
+    form = f"deb [signed-by={DEBIAN_KEYRING}] $(REPO_URI) $(RELEASE) main"
     wanted = ("Origin: Debian", "Identifier: Packages", "Component: main")
-    lines = sorted(set(call("apt-get", "indextargets", "--format", form, *wanted).splitlines()))
+    listing = ("apt-get", "indextargets", "--format", form, *wanted)
+    if not call(*listing):
+        call("apt-get", "update")  # apt knows a source's origin only once it has fetched its lists.
+    lines = sorted(set(call(*listing).splitlines()))
     if not lines:
         raise LabError("this machine's apt configuration lists no Debian source; the lab is built on Debian")
     return "\n".join(lines) + "\n"
 
 
-def _apt(tool, *arguments):
-    return call(tool, "-c", STATE / "apt.conf", *arguments)
+def _apt(tool, *arguments, **options):
+    return call(tool, "-c", STATE / "apt.conf", *arguments, **options)
 
 
 def _resolve(system):
