@@ -46,10 +46,10 @@ read_options() {
 use_inventory_proxy() {
     [ -f "$inventory" ] || return 0
     text=$(sed 's/\(^\|[[:space:]]\)#.*//' "$inventory" | tr -d "\r\"'*" | tr '\n[:upper:]' ' [:lower:]')
-    proxy=$(echo " $text " | sed -nE 's|.*[ {,]proxy: +(http://)?([a-z0-9.-]+:[0-9]+)/?[ ,}].*|\2|p')
+    proxy=$(echo " $text " | sed -nE 's|.*[ {,]proxy: +(http://)?([][a-z0-9.:-]+:[0-9]+)/?[ ,}].*|\2|p')
     [ -n "$proxy" ] || return 0
-    direct=$(echo " $text " | sed -nE 's/.*[ {,]no[_-]proxy: +(\[[^]]*\]|(- +[^ ]+ +)+|[^ ]*[^ :}] ).*/\1/p')
-    direct=$(echo "$direct" | sed -E 's/(^| )- /,/g; s/[][ ]+/,/g; s/,+/,/g; s/^,|,$//g')
+    direct=$(echo " $text " | sed -nE 's/.*[ {,]no[_-]proxy: +(\[[^]]*\]|(- +[^ ]+ +)+|[^ :,}]+(:[0-9]+)?[ ,}]).*/\1/p')
+    direct=$(echo "$direct" | sed -E 's/(^| )- /,/g; s/[][ }]+/,/g; s/,+/,/g; s/^,|,$//g')
     export http_proxy="http://$proxy" https_proxy="http://$proxy" no_proxy="localhost,127.0.0.1${direct:+,$direct}"
 }
 

@@ -9,7 +9,6 @@ import io
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -64,11 +63,12 @@ def zipped(members: Mapping[str, bytes]) -> bytes:
 
 
 def _installed_members() -> dict[str, bytes]:
-    installed = next(iter(metadata.distributions(name="appliance", path=[str(_PACKAGE_ROOT)])))
+    folders = [*(_PACKAGE_ROOT / name for name in _PACKAGES), *_PACKAGE_ROOT.glob("appliance-*.dist-info")]
     return {
-        file.as_posix(): file.read_binary()
-        for file in installed.files or []
-        if (file.as_posix().startswith(_PACKAGES) and file.suffix != ".pyc") or file.name in _METADATA
+        file.relative_to(_PACKAGE_ROOT).as_posix(): file.read_bytes()
+        for folder in folders
+        for file in folder.rglob("*")
+        if file.is_file() and "__pycache__" not in file.parts
     }
 
 

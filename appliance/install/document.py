@@ -130,23 +130,29 @@ def read_limited(path: Path, limit: int) -> bytes:
 
 
 def load_document(path: Path) -> Value:
+    content = read_limited(path, LARGEST_FILE)
+    # More often a failed copy than a wish to unpin everything and install on this machine.
+    if not content.strip():
+        raise Invalid(f"{path} is empty: start from inventory.example.yaml, or write {{}} for the defaults")
     # PyYAML's own messages quote the file, which may hold a secret by mistake: only the cause is passed on.
     try:
-        root = yaml.compose(read_limited(path, LARGEST_FILE), yaml.SafeLoader)
+        root = yaml.compose(content, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
-        raise Invalid(_explain(path, error)) from None
+        raise Invalid(_explain(path, content, error)) from None
     except yaml.YAMLError:
         raise Invalid(f"{path} is not plain text: save it as UTF-8, with no control characters") from None
     return Value(_Source(path), root or yaml.ScalarNode(_NULL, ""), "")
 
 
-def _explain(path: Path, error: yaml.MarkedYAMLError) -> str:
+def _explain(path: Path, content: bytes, error: yaml.MarkedYAMLError) -> str:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     cause = ", ".join(filter(None, [error.context, error.problem]))
     if "alias" in cause:
         mend = 'put a value that starts with * in quotes, as in "*.example.com"'
     elif r"'\t'" in cause:
         mend = "indent with spaces, not tabs"
+    elif "\N{NO-BREAK SPACE}".encode() in content:
+        mend = "the file holds no-break spaces, as text pasted from a web page does; type plain ones instead"
     else:
         mend = "check the indentation, quotes and brackets on this line and the ones before it"
     return f"{path}:{line}: not valid YAML ({cause}): {mend}"

@@ -55,8 +55,10 @@ def test_the_sample_is_read_in_full(read):
     assert (inventory.settings.pool_bytes, inventory.settings.harden) == (12 * GIB, True)
 
 
-@pytest.mark.parametrize("content", ["", "# nothing\n", "---\n", "network:\nharden:\n", EXAMPLE.read_text()])
-def test_an_empty_inventory_and_the_example_give_the_defaults(read, content):
+@pytest.mark.parametrize(
+    "content", ["{}", "# nothing\n", "---\n", "network:\nharden:\n", EXAMPLE.read_text()]
+)
+def test_an_inventory_that_states_nothing_and_the_example_give_the_defaults(read, content):
     assert read(content) == Inventory()
 
 
@@ -130,6 +132,7 @@ def test_yamls_guesses_do_not_rename_an_organisation(read):
         ("harden: true\nHarden: false", 2, "given twice"),
         ("harden:true", 1, "space after each colon"),
         ("storage:\n\tpool_size: 4G", 2, "not tabs"),
+        ("domain: a.test\nharden:\xa0true", 2, "no-break spaces"),
         ("storage: {pool_size: 100}", 1, "a number and a unit"),
         ("storage:\n  pool_size: 4,5G", 2, "a number and a unit"),
         ("storage: {pool_size: 3G}", 1, "from 4G"),
@@ -197,10 +200,11 @@ ALIAS_BOMB += "".join(f"- {{name: o{number}, allow: *x}}\n" for number in range(
         ("organisations: [{name: a, policy: &x {a: *x}}]", "refers to itself"),
         (ALIAS_BOMB, "more than 50000 values"),
         (b"domain: caf\xe9.test", "save it as UTF-8"),
+        ("\n", "is empty"),
     ],
-    ids=["huge", "deep", "circular", "aliases", "latin-1"],
+    ids=["huge", "deep", "circular", "aliases", "latin-1", "empty"],
 )
-def test_input_past_the_limits_is_refused_quickly(read, content, words):
+def test_an_unusable_file_is_refused_quickly(read, content, words):
     began = time.process_time()
     with pytest.raises(Invalid, match=words):
         read(content)

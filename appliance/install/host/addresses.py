@@ -18,7 +18,7 @@ def web_address(url: str) -> str | None:
     except ValueError:
         return None
     host = parts.netloc.rpartition("@")[2].lower()
-    # A password with a bare / ? or # in it pushes the real host further on, and part of itself into its place.
+    # A password with a bare / ? or # in it pushes the real host further on, and may pass for a host itself.
     if not usable or not _HOST_AND_PORT.fullmatch(host) or "@" in parts.path + parts.query + parts.fragment:
         return None
     return f"{parts.scheme}://{host}{parts.path.rstrip('/')}" if _PATH.fullmatch(parts.path) else None

@@ -5,6 +5,7 @@ import pwd
 import re
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from appliance.install.host.commands import output_or_none, succeeds
@@ -72,10 +73,12 @@ def _ports_sshd_holds() -> set[int]:
 
 
 def _operator() -> pwd.struct_passwd:
-    try:
-        return pwd.getpwnam(os.environ.get("SUDO_USER", "root"))
-    except KeyError:
-        return pwd.getpwuid(0)
+    """Whoever called sudo or, since `su -` forgets that, whoever logged in."""
+    with suppress(KeyError):
+        return pwd.getpwnam(os.environ["SUDO_USER"])
+    with suppress(KeyError, ValueError):
+        return pwd.getpwuid(int(text_or_empty(Path("/proc/self/loginuid"))))
+    return pwd.getpwuid(0)
 
 
 def _sshd_settings(user: str) -> SshdSettings | None:

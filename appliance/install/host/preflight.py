@@ -24,6 +24,7 @@ KERNEL_FEATURES = {
     "bridge": "BRIDGE",
     "veth": "VETH",
     "iptable_filter": "IP_NF_FILTER",
+    "iptable_raw": "IP_NF_RAW",
     "iptable_nat": "IP_NF_NAT",
     "iptable_mangle": "IP_NF_MANGLE",
     "ip6table_filter": "IP6_NF_FILTER",
@@ -36,6 +37,7 @@ KERNEL_FEATURES = {
     "xt_bpf": "NETFILTER_XT_MATCH_BPF",
     "xt_owner": "NETFILTER_XT_MATCH_OWNER",
     "xt_hashlimit": "NETFILTER_XT_MATCH_HASHLIMIT",
+    "xt_CT": "NETFILTER_XT_TARGET_CT",
     "xt_NFLOG": "NETFILTER_XT_TARGET_NFLOG",
     "xt_REDIRECT": "NETFILTER_XT_TARGET_REDIRECT",
 }

@@ -8,4 +8,6 @@
   check_mode: false
   vars:
     ansible_async_dir: "{{ preflight_folder.path }}"
+    # Ansible clears its own files away only seconds after the job, which may be after we have left.
+    ansible_remote_tmp: "{{ '/tmp' if ansible_become else preflight_folder.path }}"
   tags: [quiet]
