@@ -15,6 +15,8 @@ PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 WITHHELD = ["sys_module", "sys_time", "sys_rawio", "mac_admin", "mac_override", "syslog", "wake_alarm"]
 WITHHOLDING = ["setpriv", "--bounding-set", ",".join(f"-{name}" for name in WITHHELD)]
 EXTRA_SYSTEM_CALLS = "@keyring bpf landlock_create_ruleset landlock_add_rule landlock_restrict_self"
+# nsenter's own fork will not do: it stops itself for good when systemd's shutdown briefly stops its child.
+FORK_AND_WAIT = 'exec 3>&2 2>/dev/null; (exec "$@" 2>&3 3>&-); exit $?'
 HALT = signal.SIGRTMIN + 3
 NSPAWN_ASKS_FOR_REBOOT = 133
 
@@ -22,12 +24,13 @@ NSPAWN_ASKS_FOR_REBOOT = 133
 def entering(init):
     """A prefix that runs a command in the host's namespaces and cgroups, with a clean environment.
 
-    The nsenter process stays behind and ignores signals, so that signalling the process group reaches only
-    the command, and the exit status is the command's own.
+    Its parent stays behind and ignores signals, so that signalling the process group reaches only the
+    command, and the exit status is the command's own.
     """
     return [
         *cgroups.joining(hierarchy.directory for hierarchy in cgroups.of_process(init)),
         *("env", "--ignore-signal=HUP,INT,QUIT,TERM,USR1,USR2", "nsenter", "--all", f"--target={init}"),
+        *("--no-fork", "/bin/sh", "-c", FORK_AND_WAIT, "enter-lab"),
         *("/usr/bin/env", "--ignore-environment", "--default-signal", "--chdir=/root"),
         *(f"PATH={PATH}", "HOME=/root", "USER=root", "LOGNAME=root", "SHELL=/bin/bash", "LANG=C.UTF-8"),
         *(f"TERM={os.environ.get('TERM', 'dumb')}", *WITHHOLDING),

@@ -29,7 +29,12 @@ def test_a_signal_reaches_a_spawned_script(blank):
     with blank.spawn("trap 'exit 7' TERM; echo ready; while sleep 0.1; do :; done") as process:
         process.stdout.readline()
         process.terminate()
+        process.communicate()
     assert process.returncode == 7
+
+
+def test_a_script_that_is_stopped_and_continued_still_ends(blank):
+    assert blank.run("(sleep 0.2; kill -CONT $$) & kill -STOP $$; echo on", timeout=10).stdout == "on\n"
 
 
 def test_a_blank_host_lacks_what_the_installer_must_fetch(blank):
