@@ -1,7 +1,7 @@
 """Names that people choose, and the ids that stand behind them."""
 
+import os
 import re
-import secrets
 
 from appliance.errors import Invalid
 
@@ -10,6 +10,15 @@ _EMAIL = re.compile(r"[\w.!#$%&'*+/=?^`{|}~-]+@[\w-]+(\.[\w-]+)*")
 _ID = re.compile(r"[a-z]+_[0-9a-f]{20}")
 LONGEST_NAME = 32
 LONGEST_EMAIL = 254
+LARGEST_CREDENTIAL = 1 << 16
+
+# Actors in the record that are not members.
+OPERATOR = "operator"
+SYSTEM = "appliance"
+
+# Credentials that the appliance itself spends.
+PROXY_CREDENTIAL = "proxy"
+WEBHOOK_CREDENTIAL = "approvals-webhook"
 
 
 def parse_name(text: str, kind: str) -> str:
@@ -31,7 +40,7 @@ def parse_email(text: str) -> str:
 
 
 def new_id(prefix: str) -> str:
-    return f"{prefix}_{secrets.token_hex(10)}"
+    return f"{prefix}_{os.urandom(10).hex()}"
 
 
 def checked_id(text: str) -> str:

@@ -20,6 +20,8 @@ IMAGES = STATE / "images"
 POOL_FILE = STATE / "pool.img"
 POOL = STATE / "pool"
 
+LOGS = Path("/var/log/appliance")
+
 RUN = Path("/run/appliance")
 HOSTD_SOCKET = RUN / "hostd.sock"
 AUDIT_SOCKET = RUN / "audit" / "audit.sock"

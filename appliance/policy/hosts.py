@@ -13,6 +13,7 @@ Host = NewType("Host", str)
 
 WEB_PORTS = (80, 443)
 LONGEST_HOST = 253
+MOST_RULES = 50_000
 _LONGEST_INPUT = 2048
 _NAME = re.compile(r"(?:(?!-)[a-z0-9_-]{1,63}(?<!-)\.)*(?!-)[a-z0-9_-]{1,63}(?<!-)")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
@@ -158,4 +159,10 @@ def parse_patterns(text: str) -> list[Pattern]:
                     patterns[parse_pattern(entry.rstrip(","))] = None
                 except Invalid as error:
                     raise Invalid(f"line {number}: {error}" if len(lines) > 1 else str(error)) from None
+                if len(patterns) > MOST_RULES:
+                    raise Invalid(
+                        f"the list is over the limit of {MOST_RULES} rules; a wildcard can stand for many"
+                    )
+    if not patterns:
+        raise Invalid("no host is named")
     return list(patterns)

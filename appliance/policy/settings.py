@@ -27,7 +27,7 @@ SETTINGS = {
 
 def nearest(word: str, choices: list[str]) -> str:
     close = get_close_matches(word[:80], choices, n=1, cutoff=0.5)
-    return f"did you mean {close[0]}?" if close else f"use one of {', '.join(choices)}"
+    return f"did you mean {close[0]}?" if close else f"use one of {', '.join(choices[:20]) or '(none)'}"
 
 
 def parse_key(text: str) -> Setting:
@@ -40,5 +40,7 @@ def parse_key(text: str) -> Setting:
 def parse_value(setting: Setting, text: str) -> str:
     value = text.strip().lower()
     if value not in setting.values:
-        raise Invalid(f"{text[:80]!r} is not a value of {setting.key}: {nearest(value, list(setting.values))}")
+        raise Invalid(
+            f"{text[:80]!r} is not a value of {setting.key}: {nearest(value, list(setting.values))}"
+        )
     return value

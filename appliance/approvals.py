@@ -1,0 +1,21 @@
+"""Limits of the approvals inbox, and the address of the webhook that announces its requests."""
+
+import re
+
+from appliance.errors import Invalid
+from appliance.policy.hosts import Host, parse_authority
+
+MOST_PENDING_PER_WORKSPACE = 20
+PENDING_SECONDS = 7 * 24 * 3600
+DENIAL_SECONDS = 24 * 3600
+"""How long a denied request stays denied before the workspace can ask again."""
+
+_WEBHOOK = re.compile(rb"(?i:http(s?))://([!$&-.0-;=A-\[\]_a-z~]+)([/?][!-~]*)?")
+
+
+def parse_webhook(url: bytes) -> tuple[Host, int]:
+    match = _WEBHOOK.fullmatch(url)
+    if not match:
+        raise Invalid("a webhook is an http:// or https:// address, with no user or password before its host")
+    host, port = parse_authority(match[2].decode())
+    return host, port or (443 if match[1] else 80)

@@ -1,0 +1,59 @@
+"""`appliance approvals`."""
+
+import re
+
+import click
+
+from appliance.cli.client import call, in_org
+from appliance.cli.common import json_option, org_option, print_rows
+from appliance.errors import Invalid
+
+
+def _request_id(_context: click.Context, _parameter: click.Parameter, text: str) -> str:
+    if not re.fullmatch(r"\w+", text.strip()):
+        raise Invalid(f"{text[:80]!r} is not a request's id; see `appliance approvals list`")
+    return text.strip()
+
+
+id_argument = click.argument("request_id", metavar="ID", callback=_request_id)
+
+
+@click.group()
+def approvals() -> None:
+    """Decide what workspaces have asked for."""
+
+
+@approvals.command("list")
+@click.option("--all", "decided", is_flag=True, help="Also those decided in the last week.")
+@org_option
+@json_option
+def list_requests(decided: bool, org: str | None, as_json: bool) -> None:
+    """List the pending requests."""
+    rows = call("GET", in_org(org, "approvals", decided="true" if decided else None))
+    print_rows(
+        rows, ["id", "org", "kind", "created", *["state"] * decided, "summary"], as_json, "No requests."
+    )
+
+
+@approvals.command()
+@id_argument
+@click.option("--scope", type=click.Choice(["workspace", "member", "org"], case_sensitive=False), default="workspace",
+              show_default=True, help="Whom the grant is for.")  # fmt: skip
+@click.option(
+    "--for", "duration", metavar="TIME", help="How long it lasts, like 30m or 7d. Default: for good."
+)
+@click.option("--port", type=click.IntRange(1, 65535), help="Grant this port in place of 80 and 443.")
+@org_option
+def allow(request_id: str, scope: str, duration: str | None, port: int | None, org: str | None) -> None:
+    """Grant a request."""
+    body = {"scope": scope, "duration": duration, "port": port}
+    click.echo(f"Granted: {call('POST', in_org(org, 'approvals', request_id, 'allow'), body)['rule']}")
+
+
+@approvals.command()
+@id_argument
+@org_option
+def deny(request_id: str, org: str | None) -> None:
+    """Deny a request. The workspace cannot make it again for a day."""
+    call("POST", in_org(org, "approvals", request_id, "deny"))
+    click.echo(f"Denied {request_id}.")

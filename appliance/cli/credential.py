@@ -1,0 +1,52 @@
+"""`appliance credential`."""
+
+import sys
+
+import click
+
+from appliance.cli.client import call, in_org
+from appliance.cli.common import Name, json_option, org_option, print_rows, read_text
+from appliance.errors import Invalid
+from appliance.names import LARGEST_CREDENTIAL
+
+
+@click.group()
+def credential() -> None:
+    """Store secrets that workspaces never see. No command prints one."""
+
+
+@credential.command("set")
+@click.argument("name", type=Name("credential"))
+@click.argument("misplaced", nargs=-1, metavar="")
+@org_option
+def set_credential(name: str, misplaced: tuple[str, ...], org: str | None) -> None:
+    """Store the value that is given on standard input, or typed at a prompt."""
+    if misplaced:
+        raise Invalid(
+            "a value on the command line shows in history and `ps`; give it on standard input instead"
+        )
+    if sys.stdin.isatty():
+        value = click.prompt(f"Value of {name}", hide_input=True, err=True)
+    else:
+        value = read_text("-", LARGEST_CREDENTIAL)
+    changed = call("PUT", in_org(org, "credentials", name), {"value": value})["changed"]
+    click.echo(f"Stored {name}." if changed else f"{name} is unchanged.")
+
+
+@credential.command("list")
+@org_option
+@json_option
+def list_credentials(org: str | None, as_json: bool) -> None:
+    """List the names of the stored credentials."""
+    print_rows(
+        call("GET", in_org(org, "credentials")), ["name", "org", "updated"], as_json, "No credentials."
+    )
+
+
+@credential.command()
+@click.argument("name", type=Name("credential"))
+@org_option
+def rm(name: str, org: str | None) -> None:
+    """Remove a credential."""
+    call("DELETE", in_org(org, "credentials", name))
+    click.echo(f"Removed {name}.")

@@ -1,0 +1,60 @@
+"""A draft of changes to an organisation's policy: a list of hosts to allow, or YAML that says more."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from appliance.errors import Invalid
+from appliance.install.document import Value, parse_document
+from appliance.policy.hosts import Pattern, parse_patterns
+from appliance.policy.settings import SETTINGS, nearest, parse_value
+
+_LISTS = ("allow", "deny", "revoke")
+_LOOKS_LIKE_YAML = re.compile(r"""^[ \t]*(?:[\w."']+[ \t]*:(?:\s|$)|- |\{)""", re.MULTILINE)
+
+
+@dataclass
+class Draft:
+    settings: dict[str, str] = field(default_factory=dict)
+    allow: list[Pattern] = field(default_factory=list)
+    deny: list[Pattern] = field(default_factory=list)
+    revoke: list[Pattern] = field(default_factory=list)
+
+
+def parse_draft(text: str, path: Path) -> Draft:
+    if not re.search(r"^\s*[^#\s]", text, re.MULTILINE):
+        return Draft()
+    if not _LOOKS_LIKE_YAML.search(text):
+        try:
+            return Draft(allow=parse_patterns(text))
+        except Invalid as error:
+            raise Invalid(f"{path}: {error}") from None
+    document, draft = parse_document(text.encode(), path), Draft()
+    if not document.is_mapping:
+        return Draft(allow=_patterns(document))
+    for name, value in _entries(document):
+        if name in SETTINGS:
+            draft.settings[name] = value.parse(partial(parse_value, SETTINGS[name]))
+        else:
+            getattr(draft, name).extend(_patterns(value))
+    return draft
+
+
+def _entries(document: Value) -> Iterator[tuple[str, Value]]:
+    """Keys may be dotted or nested, and stand under `policy` as they do in the inventory."""
+    known = {name: name for name in (*SETTINGS, *_LISTS)} | {f"egress.{name}": name for name in _LISTS}
+    seen = set()
+    for dotted, key, value in document.dotted_entries():
+        written = dotted.lower().removeprefix("policy.")
+        if written not in known:
+            raise key.error(f"unknown key {dotted[:80]!r}: {nearest(written, [*SETTINGS, *_LISTS])}")
+        if known[written] in seen:
+            raise key.error(f"{known[written]} is given twice: keep one")
+        seen.add(known[written])
+        yield known[written], value
+
+
+def _patterns(listed: Value) -> list[Pattern]:
+    return [pattern for item in listed.items() for pattern in item.parse(parse_patterns)]

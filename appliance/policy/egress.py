@@ -1,0 +1,148 @@
+"""Which hosts a workspace may reach. The DNS filter, the proxy, `explain` and `rehearse` all ask here."""
+
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from appliance.addresses import ANY_PORT_ADDRESS, GATEWAY
+from appliance.policy.hosts import WEB_PORTS, Host, authority
+
+Effect = Literal["allow", "deny"]
+INVENTORY = "the operator's inventory"
+PRESET = "preset "
+
+_GIT_BROKER = "the git broker, which holds the organisation's GitHub credential"
+_MODEL_BROKER = "the model broker, which holds the organisation's provider key"
+BROKER_ONLY = {
+    "github.com": _GIT_BROKER,
+    "*.github.com": _GIT_BROKER,
+    "api.anthropic.com": _MODEL_BROKER,
+    "api.openai.com": _MODEL_BROKER,
+    "*.api.openai.com": _MODEL_BROKER,
+    "generativelanguage.googleapis.com": _MODEL_BROKER,
+}
+
+
+class Rule(msgspec.Struct, frozen=True, array_like=True):
+    host: str
+    port: int | None
+    """With no port, an allow covers 80 and 443, and a deny covers every port."""
+    effect: Effect
+    origin: str
+    """Who states it, in words: `preset pypi`, `the organisation`, `member dev@example.com`."""
+    scope: str = ""
+    """The id of the member or workspace that it is for; empty for the whole organisation."""
+    expires: float | None = None
+
+    def __str__(self) -> str:
+        until = (
+            f", until {datetime.fromtimestamp(self.expires, UTC):%Y-%m-%d %H:%M:%S} UTC"
+            if self.expires
+            else ""
+        )
+        return f"{self.effect} {authority(self.host, self.port)} ({self.origin}{until})"
+
+    def covers(self, port: int | None) -> bool:
+        """A lookup has no port: any allow lets it through, and only a deny of every port stops it."""
+        if self.effect == "deny":
+            return self.port is None or self.port == port
+        return port is None or port == self.port or (self.port is None and port in WEB_PORTS)
+
+
+class RuleSet(msgspec.Struct, frozen=True):
+    rules: list[Rule]
+    service_addresses: dict[str, str] = {}
+    """The address of each pattern that is allowed on a port other than 80 and 443."""
+
+
+class Subject(msgspec.Struct, frozen=True, kw_only=True):
+    """Whom a decision is about."""
+
+    workspace_id: str = ""
+    workspace: str = ""
+    member_id: str = ""
+    actor: str = ""
+    mode: str = "deny"
+
+
+class Decision(NamedTuple):
+    outcome: Literal["allow", "observe", "deny"]
+    reason: str
+    rule: str
+    expires: float | None = None
+    askable: bool = False
+    """Whether an admin's grant would change a refusal."""
+
+
+def patterns_over(host: str) -> list[str]:
+    """Every pattern that could match, the most specific first."""
+    found = [host]
+    dot = host.find(".")
+    while dot >= 0:
+        found.append("*" + host[dot:])
+        dot = host.find(".", dot + 1)
+    return found
+
+
+def broker_for(host: str) -> str | None:
+    return next((BROKER_ONLY[pattern] for pattern in patterns_over(host) if pattern in BROKER_ONLY), None)
+
+
+class EgressPolicy:
+    """An organisation's rules, indexed so that a decision's cost depends on the name and not on their number."""
+
+    def __init__(self, rule_set: RuleSet) -> None:
+        self._addresses = rule_set.service_addresses
+        self.service_hosts = {
+            address: Host(host) for host, address in self._addresses.items() if address != ANY_PORT_ADDRESS
+        }
+        self._rules: dict[str, dict[str, list[Rule]]] = {}
+        for rule in rule_set.rules:
+            self._rules.setdefault(rule.host, {}).setdefault(rule.scope, []).append(rule)
+
+    def address_for(self, host: Host, decision: Decision) -> str:
+        """What a lookup that is let through answers."""
+        if self._addresses:
+            for pattern in patterns_over(host):
+                if pattern in self._addresses:
+                    return self._addresses[pattern]
+        return ANY_PORT_ADDRESS if decision.outcome == "observe" else GATEWAY
+
+    def decide(self, subject: Subject, host: Host, port: int | None, now: float) -> Decision:
+        """Decide a connection, or with no port a lookup."""
+        allowing: Rule | None = None
+        listed_elsewhere = False
+        for pattern in patterns_over(host):
+            if pattern in BROKER_ONLY:
+                reason = f"{host} is reached only through {BROKER_ONLY[pattern]}"
+                return Decision("deny", reason, f"broker only: {pattern}")
+            by_scope = self._rules.get(pattern)
+            if by_scope is None:
+                continue
+            for scope in ("", subject.member_id, subject.workspace_id):
+                for rule in by_scope.get(scope, ()):
+                    if rule.expires is not None and rule.expires <= now:
+                        continue
+                    if not rule.covers(port):
+                        listed_elsewhere |= rule.effect == "allow"
+                    elif rule.effect == "deny":
+                        reason = f"{authority(host, port)} is blocked by {rule.origin}"
+                        return Decision("deny", reason, str(rule), rule.expires)
+                    elif allowing is None or _outlasts(rule, allowing):
+                        allowing = rule
+        shown = authority(host, port)
+        if allowing:
+            return Decision("allow", f"{shown} is on the allowlist", str(allowing), allowing.expires)
+        unlisted = (
+            f"{host} is allowed, but not on port {port}"
+            if listed_elsewhere
+            else f"{shown} is not on the allowlist"
+        )
+        if subject.mode == "observe":
+            return Decision("observe", f"{unlisted}; deny mode would refuse it", "egress.mode observe")
+        return Decision("deny", f"{unlisted}; an admin can allow it", "egress.mode deny", askable=True)
+
+
+def _outlasts(rule: Rule, other: Rule) -> bool:
+    return other.expires is not None and (rule.expires is None or rule.expires > other.expires)

@@ -1,0 +1,1 @@
+"""Parsers for what workspaces send. They own no socket."""

@@ -1,0 +1,100 @@
+"""What the proxy reads from HTTP/1 requests, and what it changes in those that it forwards."""
+
+import re
+from collections.abc import Iterable
+from http import HTTPStatus
+from typing import NamedTuple
+
+from appliance.errors import Invalid
+from appliance.policy.hosts import Host, authority, parse_authority
+
+LARGEST_HEAD = 1 << 16
+HEAD_TOO_LARGE = f"the request's headers are over the limit of {LARGEST_HEAD} bytes"
+ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
+END_OF_HEAD = re.compile(rb"\n\r?\n")
+
+Headers = list[tuple[bytes, bytes]]
+
+_CONNECT = re.compile(rb"CONNECT ([!-~]+) HTTP/1\.[01]\r?\n")
+_ABSOLUTE = re.compile(rb"(?i:http)://([^/?#]*)(.*)")
+_HOP_BY_HOP = {b"connection", b"keep-alive", b"proxy-authorization", b"proxy-authenticate", b"proxy-connection",
+               b"te", b"upgrade"}  # fmt: skip
+_FRAMING = {b"content-length", b"transfer-encoding", b"host"}
+
+
+class Target(NamedTuple):
+    host: Host
+    port: int
+    path: bytes
+    authority: bytes
+    """What the Host header will say: the judged name, whatever the client wrote there."""
+
+
+def parse_connect(head: bytes | bytearray) -> tuple[Host, int]:
+    line = _CONNECT.match(head)
+    if not line:
+        raise Invalid("a CONNECT request reads: CONNECT host:port HTTP/1.1")
+    host, port = parse_authority(line[1].decode())
+    if port is None:
+        raise Invalid(f"CONNECT needs a port, as in {authority(host, 443)}")
+    return host, port
+
+
+def parse_target(target: bytes, headers: Iterable[tuple[bytes, bytes]], dialled_port: int | None) -> Target:
+    """Where a request is going. `dialled_port` is known when the client does not know that we are a proxy."""
+    if absolute := _ABSOLUTE.fullmatch(target):
+        written, path = absolute[1], absolute[2] if absolute[2].startswith(b"/") else b"/" + absolute[2]
+    elif target.startswith(b"/") or target == b"*":
+        written, path = next((value for name, value in headers if name.lower() == b"host"), b""), target
+    else:
+        raise Invalid("the proxy forwards http:// addresses; for anything else, HTTPS included, send CONNECT")
+    if not written:
+        raise Invalid("the request names no host")
+    if not written.isascii():
+        raise Invalid("the request's host is not ASCII; send an international name in its xn-- form")
+    host, written_port = parse_authority(written.decode())
+    port = dialled_port or written_port or 80
+    return Target(host, port, path, authority(host, None if port == 80 else port).encode())
+
+
+def _tokens(headers: Headers, name: bytes) -> set[bytes]:
+    return {
+        token.strip() for key, value in headers if key.lower() == name for token in value.lower().split(b",")
+    }
+
+
+def wants_websocket(headers: Headers) -> bool:
+    """No other upgrade is passed on: after h2c, requests to any host could follow unjudged."""
+    return b"upgrade" in _tokens(headers, b"connection") and _tokens(headers, b"upgrade") == {b"websocket"}
+
+
+def end_to_end(headers: Headers) -> Headers:
+    """Drop what was meant for one hop. A message with two lengths could be read two ways, so it is refused."""
+    names = {name.lower() for name, _ in headers}
+    if b"transfer-encoding" in names and b"content-length" in names:
+        raise Invalid("the message has both Content-Length and Transfer-Encoding")
+    dropped = _HOP_BY_HOP | (_tokens(headers, b"connection") - _FRAMING)
+    kept = [(name, value) for name, value in headers if name.lower() not in dropped]
+    if wants_websocket(headers):
+        kept += [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
+    return kept
+
+
+def forwarded_headers(headers: Headers, target: Target) -> Headers:
+    return [
+        (b"Host", target.authority),
+        *(header for header in end_to_end(headers) if header[0].lower() != b"host"),
+    ]
+
+
+def text_reply(status: int, text: str) -> bytes:
+    """A refusal's reason is in the status line too, which is all that pip and apt show."""
+    body = f"{text}\n".encode()
+    phrase = HTTPStatus(status).phrase
+    if status != HTTPStatus.OK:
+        phrase += ": " + re.sub(r"[^ -~]", "?", text[:500])
+    head = (
+        f"HTTP/1.1 {status} {phrase}\r\nServer: appliance\r\nContent-Type: text/plain; charset=utf-8\r\n"
+        f"X-Content-Type-Options: nosniff\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
+    )
+    return head.encode() + body

@@ -1,0 +1,87 @@
+"""The one writer of the record."""
+
+import socket
+from functools import partial
+
+from twisted.internet.protocol import Factory
+from twisted.internet.threads import deferToThread
+
+from appliance import paths
+from appliance.audit.events import SYNCED_BEFORE_REPLY, of_types
+from appliance.wire import hostd
+from appliance.wire.audit import Append, Appended, Checkpoint
+from appliance.wire.codec import decoder_for
+from daemons.audit.chains import Chains
+from daemons.common.links import MessageProtocol, Reactor, every, run
+from daemons.common.process import listen, peer_name
+
+CHECKPOINT_SECONDS = 60
+
+# By peer: the source that its events are given, and the events that it may write.
+SOURCES = {
+    "root": ("hostd", of_types("workspace.", "firewall.", "identity.credential.", "audit.lost")),
+    "control": ("control", of_types("identity.", "workspace.", "policy.", "approval.")),
+    "dns": ("dns", of_types("dns.", "audit.lost")),
+    "egress": ("egress", of_types("egress.", "approval.announce", "audit.lost")),
+}
+
+
+class Sender(MessageProtocol):
+    decoder = decoder_for(Append | Checkpoint)
+
+    def __init__(self, chains: Chains) -> None:
+        self._chains = chains
+
+    def connectionMade(self) -> None:
+        self._source, self._permitted = SOURCES.get(
+            peer_name(self.transport.getHandle()) or "", ("", frozenset())
+        )
+        if not self._source:
+            self.transport.abortConnection()
+
+    def receive(self, message: Append | Checkpoint) -> None:
+        if self._chains.closed:
+            # The sender keeps what it has not seen written, for the next audit daemon.
+            self.transport.abortConnection()
+            return
+        if isinstance(message, Checkpoint):
+            self._chains.checkpoint().addCallback(self._reply)
+            return
+        kinds = set(map(type, message.events))
+        if not kinds:
+            self._reply(self._chains.problems())
+        elif not kinds <= self._permitted:
+            self._reply(
+                {event.chain: f"{self._source} may not write such events" for event in message.events}
+            )
+        elif kinds.isdisjoint(SYNCED_BEFORE_REPLY):
+            self._reply(self._chains.append(message.events, self._source))
+        else:
+            refused = self._chains.append(message.events, self._source)
+            chains = {event.chain for event in message.events}
+            self._chains.sync().addCallback(
+                lambda failed: self._reply(
+                    refused | {chain: failed[chain] for chain in chains & failed.keys()}
+                )
+            )
+
+    def _reply(self, refused: dict[str, str]) -> None:
+        self.send(Appended(refused))
+
+
+def assemble(reactor: Reactor) -> None:
+    sign = partial(hostd.ask, expected=hostd.Done, timeout=5)
+    chains = Chains(reactor, paths.CHAINS, paths.CHECKPOINTS, sign, deferToThread)
+    with listen(paths.AUDIT_SOCKET, 0o666) as listener:
+        listener.setblocking(False)
+        reactor.adoptStreamPort(
+            listener.fileno(), socket.AF_UNIX, Factory.forProtocol(lambda: Sender(chains))
+        )
+    # Signs what a crash left unsigned, and finds a damaged chain before its next event does.
+    reactor.callLater(1, chains.checkpoint)
+    every(reactor, CHECKPOINT_SECONDS, chains.checkpoint)
+    reactor.addSystemEventTrigger("before", "shutdown", chains.close)
+
+
+if __name__ == "__main__":
+    run("audit", assemble)

@@ -1,0 +1,63 @@
+"""The one owner of state. It serves the API, publishes policy, and keeps the host in line with both."""
+
+import asyncio
+import socket
+
+import uvicorn
+
+from appliance import paths
+from appliance.config import load_config
+from appliance.wire import audit, hostd
+from appliance.wire.policy import CONFIRM_SECONDS, ENFORCERS
+from daemons.common.process import HEARTBEAT_SECONDS, Watchdog, begin, listen, peer_name
+from daemons.common.threads import repeat, serve
+from daemons.control.api import app
+from daemons.control.context import Context
+from daemons.control.services import Services
+from daemons.control.store import Store
+
+RECONCILE_SECONDS = 1
+
+
+def assemble() -> Services:
+    context = Context(load_config(), Store(paths.DATABASE), hostd.ask, audit.ask)
+    services = Services(context)
+
+    def subscribe(connection: socket.socket) -> None:
+        with connection:
+            daemon = peer_name(connection)
+            if daemon is not None and daemon in ENFORCERS:
+                context.publisher.serve(connection, daemon)
+
+    context.publisher.publish()
+    serve(listen(paths.POLICY_SOCKET, 0o666), subscribe)
+    repeat(context.publisher.confirm, CONFIRM_SECONDS)
+    repeat(context.journal.flush, RECONCILE_SECONDS, context.journal.wake)
+    repeat(services.reconcile, RECONCILE_SECONDS)
+    repeat(services.tidy, RECONCILE_SECONDS)
+    repeat(services.refusals.take_report, 0)
+    return services
+
+
+async def feed_while_responsive(services: Services) -> None:
+    watchdog = Watchdog()
+    while True:
+        await asyncio.sleep(HEARTBEAT_SECONDS)
+        await asyncio.to_thread(services.context.store.value, "SELECT 1")
+        watchdog.feed()
+
+
+async def main() -> None:
+    begin("control")
+    # Opened first, so that callers queue while the rest starts.
+    operator_socket = listen(paths.OPERATOR_SOCKET, 0o600)
+    services = assemble()
+    feeding = asyncio.create_task(feed_while_responsive(services))
+    config = uvicorn.Config(app.create(services), log_config=None, access_log=False, lifespan="off", ws="none",
+                            proxy_headers=False, timeout_graceful_shutdown=3)  # fmt: skip
+    await uvicorn.Server(config).serve([operator_socket])
+    feeding.cancel()
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

@@ -1,0 +1,73 @@
+"""Routes for the approvals inbox."""
+
+from datetime import datetime
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from appliance.durations import parse_duration
+from daemons.control.api.common import App, Body, Caller, OrgName, moment
+from daemons.control.inbox import Request
+from daemons.control.refusals import Reach
+
+router = APIRouter(tags=["approvals"])
+
+
+class Grant(Body):
+    scope: Reach = "workspace"
+    duration: str | None = Field(None, description="Left out, the grant is for good.", examples=["1h"])
+    port: int | None = Field(None, ge=1, le=65535, description="For a refused lookup, which shows no port.")
+
+
+class Granted(BaseModel):
+    rule: str
+
+
+class RequestView(BaseModel):
+    id: str
+    kind: str
+    summary: str
+    org: str
+    workspace: str
+    subject: str
+    state: str
+    created: datetime
+    decided_by: str | None
+
+
+def _view(app: App, request: Request) -> RequestView:
+    return RequestView(
+        id=request.id,
+        kind=request.kind,
+        summary=request.summary,
+        org=app.context.directory.org_of(request.org_id).name,
+        workspace=app.inbox.workspace(request).name,
+        subject=request.subject,
+        state=request.state,
+        created=moment(request.created),
+        decided_by=request.decided_by,
+    )
+
+
+@router.get("/{org}/approvals")
+def list_requests(app: App, org: OrgName, decided: bool = False) -> list[RequestView]:
+    """Those that are pending, and with `decided` those of the last week too."""
+    orgs = app.context.directory.orgs(org)
+    return [
+        _view(app, request)
+        for found in orgs
+        for request in app.inbox.requests(found, only_pending=not decided)
+    ]
+
+
+@router.post("/{org}/approvals/{request_id}/allow")
+def allow_request(app: App, caller: Caller, org: OrgName, request_id: str, body: Grant) -> Granted:
+    request = app.inbox.get(app.context.directory.orgs(org), request_id)
+    seconds = None if body.duration is None else parse_duration(body.duration)
+    return Granted(rule=app.refusals.grant(caller, request, body.scope, seconds, body.port))
+
+
+@router.post("/{org}/approvals/{request_id}/deny", status_code=204)
+def deny_request(app: App, caller: Caller, org: OrgName, request_id: str) -> None:
+    app.inbox.close(caller, app.inbox.get(app.context.directory.orgs(org), request_id), "denied")
+    app.context.journal.settle()

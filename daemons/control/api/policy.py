@@ -1,0 +1,211 @@
+"""Routes for policy: settings, egress rules and presets."""
+
+import time
+from datetime import datetime
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from appliance.durations import parse_duration
+from appliance.errors import Invalid
+from appliance.policy.destinations import Destinations
+from appliance.policy.egress import Decision, Effect, Rule
+from appliance.policy.hosts import WEB_PORTS, authority, is_address, parse_host, parse_pattern, parse_patterns
+from appliance.policy.layers import TRAITS, Layers
+from appliance.policy.settings import SETTINGS
+from daemons.control.api.common import App, Body, Caller, OrgName, moment
+from daemons.control.directory import Org
+from daemons.control.rules import Scope
+
+router = APIRouter(tags=["policy"])
+
+
+class NewValue(Body):
+    value: str
+
+
+class RuleTargets(Body):
+    hosts: str = Field(
+        description="Hosts, wildcards or URLs, parted by lines, spaces or commas; `#` starts a comment."
+    )
+    effect: Effect = "allow"
+    member: str | None = None
+    workspace: str | None = None
+
+
+class NewRules(RuleTargets):
+    duration: str | None = Field(None, examples=["1h"])
+
+
+class SettingView(BaseModel):
+    value: str
+    set_by: str
+
+
+class PolicyView(BaseModel):
+    org: str
+    member: str | None
+    settings: dict[str, SettingView]
+    traits: dict[str, str]
+    presets: dict[str, bool]
+
+
+class RuleView(BaseModel):
+    pattern: str
+    effect: Effect
+    origin: str
+    expires: datetime | None
+
+
+class Removed(BaseModel):
+    notes: list[str]
+
+
+class Explanation(BaseModel):
+    host: str
+    port: int
+    outcome: str
+    reason: str
+    rule: str
+
+
+class StatedPolicy(BaseModel):
+    """All that decides egress, layer by layer, from which a draft can be rehearsed."""
+
+    chain: str
+    org: str
+    pinned: dict[str, str]
+    settings: dict[str, dict[str, str]] = Field(
+        description="By scope: a member's id, or empty for the organisation."
+    )
+    members: dict[str, str] = Field(description="Ids by email.")
+    rules: list[tuple[str, int | None, Effect, str, str, float | None]]
+
+
+def _find(app: App, org: str, member: str | None, workspace: str | None = None) -> tuple[Org, Scope]:
+    directory = app.context.directory
+    if member is not None and workspace is not None:
+        raise Invalid("name a member or a workspace, not both")
+    if workspace is not None:
+        found = directory.workspace(org, workspace)
+        return directory.org_of(found.org_id), Scope(directory.owner(found), found)
+    if member is not None:
+        person = directory.member(org, member)
+        return directory.org_of(person.org_id), Scope(person)
+    return directory.org(org), Scope()
+
+
+def _rule_view(rule: Rule) -> RuleView:
+    expires = moment(rule.expires) if rule.expires else None
+    return RuleView(
+        pattern=authority(rule.host, rule.port), effect=rule.effect, origin=rule.origin, expires=expires
+    )
+
+
+@router.get("/{org}/policy")
+def show_policy(app: App, org: OrgName, member: str | None = None) -> PolicyView:
+    found, scope = _find(app, org, member)
+    layers = app.context.policies.layers(found, scope.id)
+    return PolicyView(
+        org=found.name,
+        member=scope.member.email if scope.member else None,
+        settings={
+            key: SettingView(value=v.value, set_by=v.layer)
+            for key in SETTINGS
+            for v in [layers.effective(key)]
+        },
+        traits={name: layers.trait(name) for name in TRAITS},
+        presets=app.context.policies.presets(found),
+    )
+
+
+@router.put("/{org}/policy/settings/{key}")
+def set_setting(
+    app: App, caller: Caller, org: OrgName, key: str, body: NewValue, member: str | None = None
+) -> PolicyView:
+    """Returns once every running workspace is under the new value."""
+    found, scope = _find(app, org, member)
+    app.settings.change(caller, found, scope.member, key, body.value)
+    return show_policy(app, org, member)
+
+
+@router.delete("/{org}/policy/settings/{key}")
+def unset_setting(app: App, caller: Caller, org: OrgName, key: str, member: str | None = None) -> PolicyView:
+    found, scope = _find(app, org, member)
+    app.settings.change(caller, found, scope.member, key, None)
+    return show_policy(app, org, member)
+
+
+@router.get("/{org}/policy/explain")
+def explain(
+    app: App, org: OrgName, host: str, member: str | None = None, workspace: str | None = None
+) -> Explanation:
+    """The name is not resolved: whether its address is a private one shows only when it is dialled."""
+    found, scope = _find(app, org, member, workspace)
+    pattern, policies = parse_pattern(host), app.context.policies
+    name = parse_host(pattern.host)
+    port = pattern.port or WEB_PORTS[not host.strip().lower().startswith("http://")]
+    subject = policies.subject(found, scope.member, scope.workspace)
+    decision = policies.compiled(found).policy.decide(subject, name, port, time.time())
+    objection = is_address(name) and Destinations(app.context.config.network).objection(name, name, ())
+    if objection and decision.outcome != "deny":
+        decision = Decision("deny", objection, "network.private_destinations")
+    return Explanation(
+        host=name, port=port, outcome=decision.outcome, reason=decision.reason, rule=decision.rule
+    )
+
+
+@router.get("/{org}/policy/stated")
+def stated_policy(app: App, org: OrgName) -> StatedPolicy:
+    context = app.context
+    found = context.directory.org(org)
+    members = context.directory.members(found)
+    layers: Layers = context.policies.layers(found)
+    return StatedPolicy(
+        chain=found.id,
+        org=found.name,
+        pinned=dict(layers.pinned),
+        settings={"": dict(layers.organisation)}
+        | {m.id: dict(context.policies.layers(found, m.id).member) for m in members},
+        members={member.email: member.id for member in members},
+        rules=[
+            (r.host, r.port, r.effect, r.origin, r.scope, r.expires)
+            for r in context.policies.compiled(found).rules
+        ],
+    )
+
+
+@router.get("/{org}/egress/rules")
+def list_rules(app: App, org: OrgName) -> list[RuleView]:
+    return [_rule_view(rule) for rule in app.context.policies.compiled(app.context.directory.org(org)).rules]
+
+
+@router.post("/{org}/egress/rules", status_code=201)
+def add_rules(app: App, caller: Caller, org: OrgName, body: NewRules) -> list[RuleView]:
+    """All are added, or none."""
+    found, scope = _find(app, org, body.member, body.workspace)
+    seconds = None if body.duration is None else parse_duration(body.duration)
+    rules = scope.rules(body.effect, parse_patterns(body.hosts), seconds)
+    app.rules.add(caller, found, rules, scope)
+    app.refusals.close_settled(found)
+    return list(map(_rule_view, rules))
+
+
+@router.post("/{org}/egress/rules/remove")
+def remove_rules(app: App, caller: Caller, org: OrgName, body: RuleTargets) -> Removed:
+    """Returns once the connections that the rules allowed are closed."""
+    found, scope = _find(app, org, body.member, body.workspace)
+    patterns = parse_patterns(body.hosts)
+    return Removed(notes=app.rules.remove(caller, found, scope if scope.id else None, body.effect, patterns))
+
+
+@router.put("/{org}/egress/presets/{name}", status_code=204)
+def enable_preset(app: App, caller: Caller, org: OrgName, name: str) -> None:
+    found = app.context.directory.org(org)
+    app.rules.set_preset(caller, found, name, True)
+    app.refusals.close_settled(found)
+
+
+@router.delete("/{org}/egress/presets/{name}", status_code=204)
+def disable_preset(app: App, caller: Caller, org: OrgName, name: str) -> None:
+    app.rules.set_preset(caller, app.context.directory.org(org), name, False)

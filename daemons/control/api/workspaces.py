@@ -1,0 +1,157 @@
+"""Routes for workspaces."""
+
+import signal
+from contextlib import suppress
+from datetime import datetime
+
+from anyio import CapacityLimiter, to_thread
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from appliance.addresses import workspace_address
+from appliance.errors import ApplianceError, Conflict
+from appliance.wire import hostd
+from appliance.wire.commands import Command
+from daemons.control.api.common import App, Body, Caller, OrgName, moment
+from daemons.control.directory import Workspace
+
+router = APIRouter(tags=["workspaces"])
+
+LARGEST_OUTPUT = 16 << 20
+# Apart from the other routes' threads, so that slow commands cannot keep a revocation waiting.
+_COMMAND_THREADS = CapacityLimiter(64)
+
+
+class NewWorkspace(Body):
+    name: str
+    owner: str | None = None
+
+
+class WorkspaceView(BaseModel):
+    id: str
+    org: str
+    name: str
+    owner: str | None
+    state: str
+    problem: str | None
+    address: str
+    image: str
+    created: datetime
+
+
+class NewCommand(Body):
+    command: list[str] = Field(min_length=1)
+    stdin: str = ""
+    env: dict[str, str] = {}
+    timeout: float = Field(600, gt=0, le=86400, description="Seconds, after which the command is killed.")
+
+
+class CommandResult(BaseModel):
+    """Output is read as UTF-8; other bytes are replaced."""
+
+    exit_status: int
+    stdout: str
+    stderr: str
+
+
+def _view(app: App, workspace: Workspace, running: dict[str, hostd.Running] | None = None) -> WorkspaceView:
+    directory, problem = app.context.directory, app.workspaces.problems.get(workspace.id)
+    owner, state = directory.owner(workspace), workspace.state
+    if state == "running" and running is not None:
+        found = running.get(workspace.id)
+        state = ("paused" if found.paused else "running") if found else "failed" if problem else "starting"
+    return WorkspaceView(
+        id=workspace.id,
+        org=directory.org_of(workspace.org_id).name,
+        name=workspace.name,
+        owner=owner.email if owner else None,
+        state=state,
+        problem=problem[1] if problem else None,
+        address=workspace_address(workspace.address_slot),
+        image=workspace.image,
+        created=moment(workspace.created),
+    )
+
+
+def _running(app: App) -> dict[str, hostd.Running] | None:
+    with suppress(ApplianceError):
+        return app.context.survey(patience=0).running
+    return None
+
+
+@router.get("/{org}/workspaces")
+def list_workspaces(app: App, org: OrgName) -> list[WorkspaceView]:
+    directory, running = app.context.directory, _running(app)
+    return [
+        _view(app, workspace, running)
+        for found in directory.orgs(org)
+        for workspace in directory.workspaces(found)
+    ]
+
+
+@router.post("/{org}/workspaces", status_code=201)
+def create_workspace(app: App, caller: Caller, org: OrgName, body: NewWorkspace) -> WorkspaceView:
+    """Returns once the workspace can run a command."""
+    directory = app.context.directory
+    owner = None if body.owner is None else directory.member(org, body.owner)
+    found = directory.org_of(owner.org_id) if owner else directory.org(org)
+    return _view(app, app.workspaces.create(caller, found, body.name, owner))
+
+
+@router.get("/{org}/workspaces/{name}")
+def show_workspace(app: App, org: OrgName, name: str) -> WorkspaceView:
+    return _view(app, app.context.directory.workspace(org, name), _running(app))
+
+
+@router.post("/{org}/workspaces/{name}/start")
+def start_workspace(app: App, caller: Caller, org: OrgName, name: str) -> WorkspaceView:
+    return _view(app, app.workspaces.start(caller, app.context.directory.workspace(org, name)))
+
+
+@router.post("/{org}/workspaces/{name}/stop")
+def stop_workspace(app: App, caller: Caller, org: OrgName, name: str) -> WorkspaceView:
+    return _view(app, app.workspaces.stop(caller, app.context.directory.workspace(org, name)))
+
+
+@router.delete("/{org}/workspaces/{name}", status_code=204)
+def remove_workspace(app: App, caller: Caller, org: OrgName, name: str) -> None:
+    app.workspaces.remove(caller, app.context.directory.workspace(org, name))
+
+
+@router.post("/{org}/workspaces/{name}/exec")
+async def run_command(app: App, caller: Caller, org: OrgName, name: str, body: NewCommand) -> CommandResult:
+    """Run a command to its end, and return up to 16 MB of each stream."""
+
+    def run() -> CommandResult:
+        workspace = app.context.directory.workspace(org, name)
+        return _capture(hostd.Exec(workspace.id, caller.name, body.command, body.env), body)
+
+    return await to_thread.run_sync(run, limiter=_COMMAND_THREADS)
+
+
+def _capture(request: hostd.Exec, body: NewCommand) -> CommandResult:
+    stdout, stderr, stdin = bytearray(), bytearray(), body.stdin.encode()
+
+    def keep(output: bytearray, data: bytes) -> None:
+        output += data
+        if len(output) > LARGEST_OUTPUT:
+            raise Conflict(
+                f"the command wrote over {LARGEST_OUTPUT >> 20} MB and was killed; send its output to a file"
+            )
+
+    with Command(request) as command:
+        command.feed([stdin])
+        try:
+            exited = command.follow(
+                [lambda data: keep(stdout, data), lambda data: keep(stderr, data)], body.timeout
+            )
+        except TimeoutError:
+            command.signal(signal.SIGKILL)
+            raise Conflict(
+                f"the command was killed after {body.timeout:g} seconds; `timeout` sets that"
+            ) from None
+        except Conflict:
+            command.signal(signal.SIGKILL)
+            raise
+    errors = stderr.decode(errors="replace") + exited.problem
+    return CommandResult(exit_status=exited.status, stdout=stdout.decode(errors="replace"), stderr=errors)

@@ -1,0 +1,57 @@
+"""control's services, put together, and the round that keeps the host in line with the stored state."""
+
+from contextlib import suppress
+
+from appliance.errors import ApplianceError
+from appliance.wire import hostd
+from daemons.control.context import Context
+from daemons.control.directory import Workspace
+from daemons.control.inbox import Inbox
+from daemons.control.people import People
+from daemons.control.refusals import Refusals
+from daemons.control.rules import Rules
+from daemons.control.settings import Settings
+from daemons.control.workspaces import Workspaces
+
+
+class Services:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.workspaces = Workspaces(context)
+        self.people = People(context, self.workspaces)
+        self.settings = Settings(context, self.workspaces)
+        self.rules = Rules(context)
+        self.inbox = Inbox(context)
+        self.refusals = Refusals(context, self.inbox, self.rules)
+        self.inventory_problem: str | None = "not applied yet"
+
+    def apply_inventory(self) -> None:
+        if self.inventory_problem:
+            try:
+                self.people.apply_inventory()
+                self.inventory_problem = None
+            except ApplianceError as error:
+                self.inventory_problem = str(error)
+
+    def tidy(self) -> None:
+        self.rules.expire()
+        self.inbox.expire()
+        self.inbox.announce()
+
+    def reconcile(self) -> None:
+        self.apply_inventory()
+        context = self.context
+        # The host first: whatever is in it then was stored before, so what the store lacks is truly unknown.
+        found = context.survey()
+        orgs = {org.id for org in context.directory.orgs()}
+        workspaces = context.store.rows(Workspace, "SELECT * FROM workspaces ORDER BY created")
+        for workspace_id in found.running.keys() - {workspace.id for workspace in workspaces}:
+            context.tell_hostd(hostd.StopWorkspace(workspace_id))
+        for org_id in set(found.networks) - orgs:
+            context.tell_hostd(hostd.RemoveNetwork(org_id))
+        for org_id in orgs - set(found.networks):
+            context.tell_hostd(hostd.EnsureNetwork(org_id))
+        for workspace in workspaces:
+            # One that fails is reported by `status`, and holds up no other.
+            with suppress(ApplianceError):
+                self.workspaces.reconcile(workspace, found.running.get(workspace.id))

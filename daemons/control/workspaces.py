@@ -1,0 +1,233 @@
+"""The life of workspaces. The wanted state is stored first; `converge` then makes the host match it."""
+
+import time
+from contextlib import suppress
+
+from appliance.addresses import WORKSPACES_PER_ORGANISATION, workspace_address
+from appliance.audit.events import WorkspaceCreated, WorkspaceRemoved, WorkspaceStarted, WorkspaceStopped
+from appliance.errors import ApplianceError, Conflict, Forbidden, NotFound, Unavailable
+from appliance.names import OPERATOR, SYSTEM, new_id, parse_name
+from appliance.wire import hostd
+from daemons.common.threads import KeyedLocks
+from daemons.control.context import Context
+from daemons.control.directory import Actor, Member, Org, Workspace
+
+MOST_WORKSPACES = 4000
+"""Each takes 2^18 of the 2^30 uids that are kept for them."""
+RETRY_SECONDS = 15
+
+
+def _lowest_free(taken: list[tuple[int]], limit: int, where: str) -> int:
+    free = min(set(range(len(taken) + 1)) - {slot for (slot,) in taken})
+    if free >= limit:
+        raise Conflict(f"{where} has {limit} workspaces, which is the limit; remove one first")
+    return free
+
+
+class Workspaces:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._store = context.store
+        self._directory = context.directory
+        self._locks = KeyedLocks()
+        self.problems: dict[str, tuple[float, str]] = {}
+        """By workspace id: when it last failed to start, and why."""
+
+    def create(self, actor: Actor, org: Org, name: str, owner: Member | None) -> Workspace:
+        name, workspace_id = parse_name(name, "workspace"), new_id("ws")
+        image = self._context.survey().default_image
+        if image is None:
+            raise Unavailable("there is no default image; run `appliance install` to build it")
+        with self._locks.hold(workspace_id):
+            with self._context.granting:
+                workspace = self._admit(actor, org, workspace_id, name, owner, image)
+            version = self._context.publisher.publish()
+            try:
+                self._converge(workspace_id)
+            except ApplianceError as error:
+                undone = WorkspaceRemoved(
+                    **self._directory.about(workspace, SYSTEM), outcome="error", reason=str(error)
+                )
+                with self._context.journal.change([undone], waits=False):
+                    self._set_state(workspace, "removing")
+                with suppress(ApplianceError):
+                    self._converge(workspace_id)
+                raise type(error)(f"{name} could not be created: {error}") from error
+        self._context.publisher.wait(version, drained=True)
+        return self._current(workspace)
+
+    def _admit(
+        self, actor: Actor, org: Org, workspace_id: str, name: str, owner: Member | None, image: str
+    ) -> Workspace:
+        with suppress(NotFound):
+            self._directory.workspace(org.name, name)
+            raise Conflict(f"{org.name} already has a workspace named {name}")
+        addresses = self._store.execute("SELECT address_slot FROM workspaces WHERE org_id = ?", org.id)
+        address_slot = _lowest_free(addresses, WORKSPACES_PER_ORGANISATION, org.name)
+        uid_slot = _lowest_free(
+            self._store.execute("SELECT uid_slot FROM workspaces"), MOST_WORKSPACES, "this host"
+        )
+        owner_id = owner.id if owner else None
+        workspace = Workspace(
+            workspace_id, org.id, name, owner_id, image, address_slot, uid_slot, "creating", time.time()
+        )
+        self._require_active_owner(workspace)
+        event = WorkspaceCreated(**self._directory.about(workspace, actor.name), owner=owner.email if owner else None,
+                                 image=image, address=workspace_address(address_slot))  # fmt: skip
+        with self._context.journal.change([event], waits=True):
+            self._require_active_owner(workspace)
+            self._store.put("workspaces", workspace)
+        return workspace
+
+    def _require_active_owner(self, workspace: Workspace) -> None:
+        owner = self._directory.owner(workspace)
+        if owner and owner.suspended:
+            raise Forbidden(f"{owner.email} is suspended; `appliance member resume {owner.email}` lifts that")
+
+    def start(self, actor: Actor, workspace: Workspace) -> Workspace:
+        with self._locks.hold(workspace.id):
+            self._require_active_owner(workspace)
+            if (
+                self._current(workspace).state != "running"
+                or workspace.id not in self._context.survey().running
+            ):
+                event = WorkspaceStarted(**self._directory.about(workspace, actor.name))
+                with self._context.journal.change([event], waits=True):
+                    self._require_active_owner(workspace)
+                    self._set_state(workspace, "running", only_from="stopped")
+            version = self._context.publisher.publish()
+            try:
+                self._converge(workspace.id)
+            except ApplianceError as error:
+                raise type(error)(f"{workspace.name} could not be started: {error}") from error
+        self._context.publisher.wait(version, drained=True)
+        return self._current(workspace)
+
+    def stop(self, actor: Actor, workspace: Workspace) -> Workspace:
+        with self._locks.hold(workspace.id):
+            self.mark_stopped(actor, [self._current(workspace)], "")
+            self.bring_down([workspace])
+        return self._current(workspace)
+
+    def mark_stopped(self, actor: Actor, workspaces: list[Workspace], reason: str) -> None:
+        awake = [workspace for workspace in workspaces if workspace.state == "running"]
+        events = [
+            WorkspaceStopped(**self._directory.about(workspace, actor.name), reason=reason)
+            for workspace in awake
+        ]
+        with self._context.journal.change(events, waits=False):
+            for workspace in awake:
+                self._set_state(workspace, "stopped", only_from="running")
+
+    def bring_down(self, workspaces: list[Workspace]) -> None:
+        self._context.take_effect()
+        for workspace in workspaces:
+            with self._locks.hold(workspace.id):
+                self._converge(workspace.id)
+
+    def remove(self, actor: Actor, workspace: Workspace) -> None:
+        with self._locks.hold(workspace.id):
+            self._current(workspace)
+            # This waits, though it takes away: only a recorded delete removes a volume.
+            with self._context.journal.change(
+                [WorkspaceRemoved(**self._directory.about(workspace, actor.name))], waits=True
+            ):
+                self._set_state(workspace, "removing")
+            self._converge(workspace.id)
+
+    def align(self, org: Org) -> None:
+        """Apply a changed profile to the workspaces that are running."""
+        running = self._context.survey().running
+        for workspace in self._directory.workspaces(org):
+            found = running.get(workspace.id)
+            if workspace.state == "creating" or (found and found.sudo != self._spec(workspace).sudo):
+                with self._locks.hold(workspace.id):
+                    self._converge(workspace.id)
+
+    def reconcile(self, workspace: Workspace, found: hostd.Running | None) -> None:
+        """Finish what a crash or a reboot interrupted. `found` may be stale, so it only says where to look."""
+        if workspace.state == "stopped" and not found:
+            return
+        if workspace.state == "running" and found and found.sudo == self._spec(workspace).sudo:
+            return
+        if (
+            workspace.id in self.problems
+            and time.monotonic() - self.problems[workspace.id][0] < RETRY_SECONDS
+        ):
+            return
+        with self._locks.hold(workspace.id, wait=False) as held:
+            if not held or self._directory.workspace_of(workspace.id) != workspace:
+                return
+            lost = workspace.state == "running" and workspace.id not in self._context.survey().running
+            if lost and workspace.id not in self.problems:
+                reason = "it should be running and was not"
+                self._context.journal.record(
+                    [WorkspaceStarted(**self._directory.about(workspace, SYSTEM), reason=reason)]
+                )
+            self._converge(workspace.id)
+
+    def _converge(self, workspace_id: str) -> None:
+        workspace = self._directory.workspace_of(workspace_id)
+        try:
+            if workspace is None:
+                pass
+            elif workspace.state in ("creating", "running"):
+                self._context.tell_hostd(
+                    hostd.StartWorkspace(self._spec(workspace), workspace.state == "creating")
+                )
+                self._set_state(workspace, "running", only_from="creating")
+                self._stop_if_suspended_meanwhile(workspace)
+            elif workspace.state == "stopped":
+                self._context.tell_hostd(hostd.StopWorkspace(workspace.id))
+            else:
+                self._release(workspace)
+        except ApplianceError as error:
+            self.problems[workspace_id] = (time.monotonic(), str(error))
+            raise
+        self.problems.pop(workspace_id, None)
+
+    def _stop_if_suspended_meanwhile(self, workspace: Workspace) -> None:
+        owner = self._directory.owner(workspace)
+        if owner and owner.suspended:
+            self.mark_stopped(Actor(SYSTEM), [self._current(workspace)], "its owner is suspended")
+            self.bring_down([workspace])
+
+    def _release(self, workspace: Workspace) -> None:
+        if workspace.state == "removing":
+            self._context.tell_hostd(hostd.RemoveWorkspace(workspace.id))
+            with self._store.transaction():
+                self._set_state(workspace, "removed")
+                if self._store.execute(
+                    "DELETE FROM rules WHERE org_id = ? AND scope = ? RETURNING 1",
+                    workspace.org_id,
+                    workspace.id,
+                ):
+                    self._context.policies.rules_changed(workspace.org_id)
+        elif any(self._context.publisher.health().values()):
+            return
+        publisher = self._context.publisher
+        if not publisher.wait(publisher.publish(), drained=True):
+            self._store.execute("DELETE FROM workspaces WHERE id = ?", workspace.id)
+
+    def _spec(self, workspace: Workspace) -> hostd.WorkspaceSpec:
+        org, owner = self._directory.org_of(workspace.org_id), self._directory.owner(workspace)
+        return hostd.WorkspaceSpec(
+            id=workspace.id,
+            name=workspace.name,
+            org=hostd.Org(org.id, org.name),
+            owner=owner.email if owner else OPERATOR,
+            address=workspace_address(workspace.address_slot),
+            uid_slot=workspace.uid_slot,
+            image=workspace.image,
+            sudo=self._context.policies.layers(org, workspace.owner_id).trait("sudo") == "yes",
+        )
+
+    def _current(self, workspace: Workspace) -> Workspace:
+        current = self._directory.workspace_of(workspace.id)
+        if current is None or current.state in ("removing", "removed"):
+            raise NotFound(f"{workspace.name} has been removed")
+        return current
+
+    def _set_state(self, workspace: Workspace, state: str, only_from: str | None = None) -> None:
+        statement = "UPDATE workspaces SET state = ? WHERE id = ? AND state = coalesce(?, state)"
+        self._store.execute(statement, state, workspace.id, only_from)

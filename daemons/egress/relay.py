@@ -1,0 +1,147 @@
+"""Carrying a tunnel's bytes. Small exchanges are copied; bulk is spliced, and never enters this process."""
+
+import fcntl
+import os
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+
+from daemons.egress.sockets import READ_BYTES, Endpoint
+
+PIPE_BYTES = 1 << 20
+MOST_PIPES = 48
+"""An unprivileged user gets 64 MB of pipes by default."""
+PIPES_PER_WORKSPACE = 8
+_SPLICE = os.SPLICE_F_MOVE | os.SPLICE_F_NONBLOCK
+
+Pipe = tuple[int, int]
+
+
+class PipePool:
+    def __init__(self) -> None:
+        self.idle: list[Pipe] = []
+        self.made = 0
+
+
+class Pipes:
+    """One workspace's share of the pool. A pipe is held only while a slow reader leaves bytes in it."""
+
+    def __init__(self, pool: PipePool) -> None:
+        self._pool = pool
+        self._held = 0
+
+    def take(self) -> Pipe | None:
+        pool = self._pool
+        if self._held >= PIPES_PER_WORKSPACE or not (pool.idle or pool.made < MOST_PIPES):
+            return None
+        if not pool.idle:
+            pool.idle.append(os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC))
+            pool.made += 1
+            with suppress(PermissionError):
+                fcntl.fcntl(pool.idle[-1][1], fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        self._held += 1
+        return pool.idle.pop()
+
+    def give_back(self, pipe: Pipe) -> None:
+        self._held -= 1
+        self._pool.idle.append(pipe)
+
+    def discard(self, pipe: Pipe) -> None:
+        """For a pipe that still holds bytes, which must never reach another tunnel."""
+        self._held -= 1
+        self._pool.made -= 1
+        os.close(pipe[0])
+        os.close(pipe[1])
+
+
+class Flow:
+    """One direction of a tunnel. It reads only when all that it last read is written."""
+
+    __slots__ = (
+        "_bulk",
+        "_done",
+        "_pipe",
+        "_piped",
+        "_pipes",
+        "_sink",
+        "_source",
+        "_unsent",
+        "carried",
+        "ended",
+    )
+
+    def __init__(
+        self, source: Endpoint, sink: Endpoint, pipes: Pipes, done: Callable[[OSError | None], None]
+    ) -> None:
+        self._source = source
+        self._sink = sink
+        self._pipes = pipes
+        self._done = done
+        self._bulk = False
+        self._pipe: Pipe | None = None
+        self._piped = 0
+        self._unsent = b""
+        self.carried = 0
+        self.ended = False
+
+    def start(self, already_read: bytes = b"") -> None:
+        self._unsent = already_read
+        self._write()
+
+    def _read(self) -> None:
+        try:
+            if self._bulk and (pipe := self._pipes.take()):
+                try:
+                    size = self._piped = os.splice(self._source.number, pipe[1], PIPE_BYTES, flags=_SPLICE)
+                finally:
+                    if self._piped:
+                        self._pipe = pipe
+                    else:
+                        self._pipes.give_back(pipe)
+            else:
+                self._unsent = self._source.socket.recv(READ_BYTES)
+                size = len(self._unsent)
+                self._bulk |= size >= READ_BYTES // 2
+        except BlockingIOError:
+            return
+        except OSError as error:
+            self._done(error)
+            return
+        if size:
+            self._write()
+            return
+        self.ended = True
+        self._source.on_readable = None
+        self._done(None)
+        if self._sink.number >= 0:
+            with suppress(OSError):
+                self._sink.socket.shutdown(socket.SHUT_WR)
+
+    def _write(self) -> None:
+        try:
+            if self._pipe:
+                sent = os.splice(self._pipe[0], self._sink.number, self._piped, flags=_SPLICE)
+                self.carried += sent
+                self._piped -= sent
+                if not self._piped:
+                    self._pipes.give_back(self._pipe)
+                    self._pipe = None
+            elif self._unsent:
+                sent = self._sink.socket.send(self._unsent)
+                self.carried += sent
+                self._unsent = self._unsent[sent:]
+        except BlockingIOError:
+            pass
+        except OSError as error:
+            self._done(error)
+            return
+        if self._pipe or self._unsent:
+            self._source.on_readable = None
+            self._sink.when_writable(self._write)
+        else:
+            self._source.when_readable(self._read)
+
+    def release(self) -> None:
+        if self._pipe:
+            self._pipes.discard(self._pipe)
+            self._pipe = None

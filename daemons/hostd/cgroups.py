@@ -1,0 +1,49 @@
+"""The control group above all workspaces, which keeps them together below the host's capacity."""
+
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from appliance.config import GIB
+
+PARENT = "appliance"
+_ROOT = Path("/sys/fs/cgroup")
+
+
+@cache
+def unified() -> bool:
+    return (_ROOT / "cgroup.controllers").exists()
+
+
+def _folder(controller: str) -> Path:
+    return _ROOT / PARENT if unified() else _ROOT / controller / PARENT
+
+
+def can_limit_swap() -> bool:
+    return (_folder("memory") / ("memory.swap.max" if unified() else "memory.memsw.limit_in_bytes")).exists()
+
+
+def limit_all_workspaces() -> None:
+    memory = psutil.virtual_memory().total
+    memory -= min(memory // 2, max(GIB, memory // 10))
+    processes = (
+        min(int(Path(f"/proc/sys/kernel/{name}").read_text()) for name in ("pid_max", "threads-max")) * 3 // 4
+    )
+    if unified():
+        (_ROOT / "cgroup.subtree_control").write_text("+cpu +io +memory +pids")
+        limits = {"memory.max": memory, "pids.max": processes, "cpu.weight": 25}
+    else:
+        limits = {"memory.limit_in_bytes": memory, "pids.max": processes, "cpu.shares": 256}
+    for name, value in limits.items():
+        folder = _folder(name.partition(".")[0])
+        folder.mkdir(exist_ok=True)
+        folder.chmod(0o755)
+        (folder / name).write_text(str(value))
+
+
+def unwritten_bytes() -> int:
+    """What workspaces have written that has not reached the pool yet."""
+    figures = dict(line.split() for line in (_folder("memory") / "memory.stat").read_text().splitlines())
+    prefix = "file" if unified() else "total"
+    return int(figures[f"{prefix}_dirty"]) + int(figures[f"{prefix}_writeback"])

@@ -1,0 +1,72 @@
+"""XFS filesystems in files, mounted through loop devices."""
+
+import errno
+import fcntl
+import os
+import struct
+import threading
+import time
+from pathlib import Path
+
+from appliance.errors import Unavailable
+from daemons.hostd import kernel
+from daemons.hostd.programs import run
+
+RELEASE_SECONDS = 15
+_LOOP_SET_CAPACITY, _LOOP_CONFIGURE, _LOOP_CTL_GET_FREE = 0x4C07, 0x4C0A, 0x4C82
+_AUTOCLEAR, _DIRECT_IO = 4, 16
+_SECTOR = 4096
+
+_attaching = threading.Lock()
+
+
+def make_filesystem(path: Path) -> None:
+    run("mkfs.xfs", "-q", "-f", "-K", "-s", f"size={_SECTOR}", "-m", "reflink=1", path)
+
+
+def _claim(backing: int, path: Path) -> None:
+    """The loop device keeps this lock for as long as it lives. Mounting one file twice would destroy it."""
+    deadline = time.monotonic() + RELEASE_SECONDS
+    while True:
+        try:
+            return fcntl.flock(backing, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise Unavailable(
+                    f"{path} is still in use by an earlier mount; `losetup -a` shows where"
+                ) from None
+            time.sleep(0.02)
+
+
+def _attach(backing: int) -> tuple[Path, int]:
+    configuration = struct.pack("II52xI240x", backing, _SECTOR, _AUTOCLEAR | _DIRECT_IO)
+    with _attaching, kernel.opened(Path("/dev/loop-control"), os.O_RDWR) as control:
+        for _ in range(100):
+            device = Path(f"/dev/loop{fcntl.ioctl(control, _LOOP_CTL_GET_FREE)}")
+            descriptor = os.open(device, os.O_RDWR)
+            try:
+                fcntl.ioctl(descriptor, _LOOP_CONFIGURE, configuration)
+                return device, descriptor
+            except OSError as error:
+                os.close(descriptor)
+                if error.errno != errno.EBUSY:
+                    raise
+    raise Unavailable("other programs keep taking each free loop device")
+
+
+def mount(path: Path, target: Path, options: str) -> None:
+    """The loop device goes away by itself when the filesystem is unmounted."""
+    with kernel.opened(path, os.O_RDWR) as backing:
+        _claim(backing, path)
+        device, descriptor = _attach(backing)
+    try:
+        kernel.mount(device, target, "xfs", kernel.MS_NODEV | kernel.MS_NOATIME, options)
+    finally:
+        os.close(descriptor)
+
+
+def grow(target: Path) -> None:
+    """Extend a mounted filesystem to the size that its file now has."""
+    with kernel.opened(Path(f"/dev/loop{os.minor(target.stat().st_dev)}")) as device:
+        fcntl.ioctl(device, _LOOP_SET_CAPACITY)
+    run("xfs_growfs", target)

@@ -1,0 +1,39 @@
+"""hostd's events that nothing waits on."""
+
+import threading
+
+from appliance.audit.backlog import Backlog
+from appliance.audit.events import AnyEvent
+from appliance.errors import Unavailable
+from appliance.wire import audit
+from daemons.common.threads import repeat
+
+
+class Notes:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._backlog = Backlog()
+        self._wake = threading.Event()
+        self._stuck = False
+
+    def start(self) -> None:
+        repeat(self.flush, 1, self._wake)
+
+    def add(self, event: AnyEvent) -> None:
+        with self._lock:
+            self._backlog.add(event)
+        if not self._stuck:
+            self._wake.set()
+
+    def flush(self) -> None:
+        with self._lock:
+            events = self._backlog.take()
+        try:
+            refused = audit.ask(audit.Append(events), patience=0) if events else {}
+            unwritten = [event for event in events if event.chain in refused]
+        except Unavailable:
+            unwritten = events
+        self._stuck = bool(unwritten)
+        with self._lock:
+            for event in unwritten + self._backlog.take():
+                self._backlog.add(event)

@@ -1,0 +1,124 @@
+"""The pool, and the volumes in it. A volume is one XFS image file, cloned from a blank template."""
+
+import fcntl
+import os
+import shutil
+import threading
+from pathlib import Path
+
+from appliance import paths
+from appliance.config import GIB, HostConfig
+from appliance.errors import Unavailable
+from appliance.files import sync_directory
+from daemons.hostd import disks, kernel
+
+VOLUMES = paths.POOL / "volumes"
+TEMPLATES = paths.POOL / "templates"
+_FICLONE = 0x40049409
+
+
+def volume_path(workspace_id: str) -> Path:
+    return VOLUMES / f"{workspace_id}.img"
+
+
+class Pool:
+    def __init__(self, config: HostConfig) -> None:
+        self._pool_bytes = config.pool_bytes
+        self._volume_bytes = config.limits.disk_bytes
+        self._template = TEMPLATES / f"{self._volume_bytes}.img"
+        self._lock = threading.Lock()
+        self.ready = False
+
+    def prepare(self) -> None:
+        """Mount the pool, making it first if there is none. An operator's own filesystem is used as it is."""
+        with self._lock:
+            if self.ready:
+                return
+            if not paths.POOL.is_mount():
+                if not paths.POOL_FILE.exists():
+                    _make_image(paths.POOL_FILE, self._pool_bytes, preallocate=True)
+                # No `discard`: it would punch the preallocated space out of the file.
+                disks.mount(paths.POOL_FILE, paths.POOL, "nouuid")
+            paths.POOL.chmod(0o700)
+            for folder in (VOLUMES, TEMPLATES):
+                folder.mkdir(exist_ok=True)
+            if not self._template.exists():
+                _make_image(self._template, self._volume_bytes, preallocate=False)
+            self.ready = True
+            if paths.POOL_FILE.exists() and paths.POOL_FILE.stat().st_size < self._pool_bytes:
+                with kernel.opened(paths.POOL_FILE, os.O_RDWR) as pool_file:
+                    os.posix_fallocate(pool_file, 0, self._pool_bytes)
+                disks.grow(paths.POOL)
+
+    def space(self) -> tuple[int, int]:
+        """Its size, and how much of that is free."""
+        usage = shutil.disk_usage(paths.POOL)
+        return usage.total, usage.free
+
+    def reserve(self) -> int:
+        """Writers are paused when less than this is free, and creates are refused at twice this."""
+        return max(GIB, self.space()[0] // 20)
+
+    def volumes(self) -> list[str]:
+        return [path.stem for path in VOLUMES.glob("*.img")]
+
+    def require_free(self, needed: int, action: str) -> None:
+        free = self.space()[1]
+        if free < needed:
+            raise Unavailable(
+                f"the storage pool has only {free / GIB:.1f} GB free, too little to {action}; "
+                "remove a workspace, or raise storage.pool_size in the inventory and run `appliance install`"
+            )
+
+    def create_volume(self, workspace_id: str) -> None:
+        path = volume_path(workspace_id)
+        if path.exists():
+            return
+        self.require_free(2 * self.reserve(), "create a workspace")
+        draft = path.with_suffix(".new")
+        with kernel.opened(self._template) as template, kernel.opened(draft, os.O_RDWR | os.O_CREAT) as clone:
+            try:
+                fcntl.ioctl(clone, _FICLONE, template)
+            except OSError as error:
+                raise Unavailable(
+                    f"cannot clone in {paths.POOL} ({error.strerror}); it needs XFS with reflink"
+                ) from error
+            os.fsync(clone)
+        draft.replace(path)
+        sync_directory(VOLUMES)
+
+    def mount_volume(self, workspace_id: str, target: Path) -> None:
+        path = volume_path(workspace_id)
+        if not path.exists():
+            raise Unavailable(f"its volume {path} is missing; restore that file, or remove the workspace")
+        self.require_free(self.reserve() // 4, "start a workspace")
+        try:
+            disks.mount(path, target, "nouuid,discard")
+        except OSError as error:
+            raise Unavailable(
+                f"its volume does not mount ({error.strerror}); try `xfs_repair {path}`"
+            ) from error
+        if path.stat().st_size < self._volume_bytes:
+            os.truncate(path, self._volume_bytes)
+            disks.grow(target)
+
+    def remove_volume(self, workspace_id: str) -> None:
+        path = volume_path(workspace_id)
+        path.with_suffix(".new").unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
+        sync_directory(VOLUMES)
+
+
+def _make_image(path: Path, size: int, preallocate: bool) -> None:
+    draft = path.with_suffix(".new")
+    try:
+        with kernel.opened(draft, os.O_RDWR | os.O_CREAT | os.O_TRUNC) as descriptor:
+            if preallocate:
+                os.posix_fallocate(descriptor, 0, size)
+            os.ftruncate(descriptor, size)
+            disks.make_filesystem(draft)
+            os.fsync(descriptor)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_directory(path.parent)

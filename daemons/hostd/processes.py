@@ -1,0 +1,69 @@
+"""Watching and ending processes of the host."""
+
+import os
+import select
+import signal
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+
+class Incarnation(NamedTuple):
+    """A pid with the moment that it started, which tells it from a later process with the same pid."""
+
+    pid: int
+    started: str
+
+    @classmethod
+    def of(cls, pid: int) -> "Incarnation":
+        return cls(pid, _status_fields(pid)[19])
+
+    def alive(self) -> bool:
+        try:
+            fields = _status_fields(self.pid)
+        except (FileNotFoundError, ProcessLookupError):
+            return False
+        return fields[19] == self.started and fields[0] != "Z"
+
+
+def _status_fields(pid: int) -> list[str]:
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
+
+
+def wait_for_exit(pid: int, seconds: float) -> bool:
+    """Sleeps in the kernel, where a wait with a timeout in `subprocess` polls."""
+    try:
+        handle = os.pidfd_open(pid)
+    except ProcessLookupError:
+        return True
+    try:
+        poller = select.poll()
+        poller.register(handle, select.POLLIN)
+        return bool(poller.poll(max(0, seconds) * 1000))
+    finally:
+        os.close(handle)
+
+
+def signal_all(pids: Collection[int], number: signal.Signals) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def reap(pid: int) -> None:
+    with suppress(ChildProcessError):
+        os.waitpid(pid, os.WNOHANG)
+
+
+def kill_user(uid: int) -> bool:
+    """Kill a daemon by its user, and return once it is gone."""
+    pids = [
+        found.pid
+        for found in psutil.process_iter(["uids"])
+        if found.info["uids"] and found.info["uids"].real == uid
+    ]
+    signal_all(pids, signal.SIGKILL)
+    return all(wait_for_exit(pid, 2) for pid in pids)

@@ -1,0 +1,129 @@
+"""hostd's verbs, and who may use each."""
+
+import logging
+import socket
+from contextlib import suppress
+from dataclasses import dataclass
+
+from appliance import paths
+from appliance.errors import ApplianceError, Forbidden, Unavailable
+from appliance.names import PROXY_CREDENTIAL, WEBHOOK_CREDENTIAL
+from appliance.wire import hostd as wire
+from appliance.wire.codec import Channel, Message, decoder_for
+from appliance.wire.policy import ENFORCERS
+from daemons.common.process import peer_name, uid_of
+from daemons.hostd.credentials import CredentialStore
+from daemons.hostd.networks import Networks
+from daemons.hostd.notes import Notes
+from daemons.hostd.pool import Pool
+from daemons.hostd.processes import kill_user
+from daemons.hostd.sessions import run_session
+from daemons.hostd.signing import Notary
+from daemons.hostd.workspaces import Workspaces
+
+log = logging.getLogger(__name__)
+
+PERMITTED: dict[str | None, set[type[Message]]] = {
+    "root": {wire.Survey, wire.Exec},
+    "control": {
+        wire.Survey, wire.EnsureNetwork, wire.RemoveNetwork, wire.StartWorkspace, wire.StopWorkspace,
+        wire.RemoveWorkspace, wire.Exec, wire.SetCredential, wire.ListCredentials, wire.RemoveCredential,
+        wire.KillDaemon,
+    },
+    "audit": {wire.SignCheckpoint},
+    "dns": {wire.WatchListeners},
+    "egress": {wire.WatchListeners, wire.ReadCredential},
+}  # fmt: skip
+SPENDS = {"egress": (PROXY_CREDENTIAL, WEBHOOK_CREDENTIAL)}
+"""A secret goes only to the daemon that spends it."""
+
+_VERBS = decoder_for(wire.Verb)
+_VERB_SECONDS = 10
+
+
+@dataclass
+class Hostd:
+    pool: Pool
+    networks: Networks
+    workspaces: Workspaces
+    credentials: CredentialStore
+    notary: Notary
+    notes: Notes
+    problems: dict[str, str]
+
+    def serve(self, connection: socket.socket) -> None:
+        with Channel(connection, _VERBS) as channel, suppress(OSError):
+            peer = peer_name(connection)
+            if peer is None or peer not in PERMITTED:
+                channel.send(wire.Failed(Forbidden.status, "only root can do this on the host; use sudo"))
+                return
+            connection.settimeout(_VERB_SECONDS)
+            verb = channel.receive()
+            if isinstance(verb, wire.WatchListeners) and type(verb) in PERMITTED[peer]:
+                self.networks.hand_over.serve(channel, peer)
+            else:
+                channel.send(self._answer(channel, peer, verb))
+
+    def _answer(self, channel: Channel, peer: str, verb: wire.Verb) -> Message:
+        try:
+            if type(verb) not in PERMITTED[peer]:
+                raise Forbidden(f"{peer} may not ask for {type(verb).__name__}")
+            return self._perform(channel, peer, verb) or wire.Done()
+        except ApplianceError as error:
+            return wire.Failed(error.status, str(error))
+        except Exception as error:
+            log.exception("%s failed", type(verb).__name__)
+            return wire.Failed(Unavailable.status, f"{error}; hostd's log has the details")
+
+    def _perform(self, channel: Channel, peer: str, verb: wire.Verb) -> Message | None:
+        match verb:
+            case wire.Survey():
+                return self._survey()
+            case wire.EnsureNetwork(org_id):
+                self.networks.ensure(org_id)
+            case wire.RemoveNetwork(org_id):
+                self.networks.remove(org_id)
+            case wire.StartWorkspace(spec, create):
+                self.networks.ensure(spec.org.id)
+                return wire.Done(self.workspaces.start(spec, create))
+            case wire.StopWorkspace(workspace_id):
+                self.workspaces.stop(workspace_id)
+            case wire.RemoveWorkspace(workspace_id):
+                self.workspaces.remove(workspace_id)
+            case wire.Exec(workspace_id):
+                # Waits out a start or stop that is under way.
+                with self.workspaces.locks.hold(workspace_id):
+                    workspace = self.workspaces.get(workspace_id)
+                return run_session(channel, workspace, verb, self.notes)
+            case wire.SetCredential():
+                return wire.Done(self.credentials.set(verb))
+            case wire.ListCredentials(org_id):
+                return wire.Credentials(self.credentials.updated(org_id))
+            case wire.ReadCredential(org_id, name) if name in SPENDS[peer]:
+                return wire.Secret(self.credentials.read(org_id, name))
+            case wire.RemoveCredential(org_id, name):
+                self.credentials.remove(org_id, name)
+            case wire.SignCheckpoint():
+                self.notary.sign(verb)
+            case wire.KillDaemon(name) if name in ENFORCERS:
+                if not kill_user(uid_of(name)):
+                    raise Unavailable(f"{name} could not be stopped")
+            case _:
+                raise Forbidden(f"{peer} may not ask for that")
+        return None
+
+    def _survey(self) -> wire.Surveyed:
+        size, free = self.pool.space() if self.pool.ready else (0, 0)
+        problems = list(self.problems.values())
+        default = paths.IMAGES / "default"
+        if not default.exists():
+            problems.append("there is no default image; run `appliance install` to build it")
+        return wire.Surveyed(
+            networks=self.networks.ready(),
+            running={w.spec.id: wire.Running(w.spec.sudo, w.paused) for w in self.workspaces.running()},
+            volumes=self.pool.volumes(),
+            default_image=default.resolve().name if default.exists() else None,
+            pool_bytes=size,
+            pool_free_bytes=free,
+            problems=problems,
+        )

@@ -1,0 +1,198 @@
+"""Starting and stopping workspaces. Every step can be repeated, and all state is in the kernel or under /run."""
+
+import logging
+import os
+import signal
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import psutil
+
+from appliance import paths
+from appliance.config import Image, Limits
+from appliance.errors import Conflict, Unavailable
+from appliance.wire.hostd import WorkspaceSpec
+from daemons.common.threads import KeyedLocks
+from daemons.hostd import cgroups, kernel, links, networks, oci, runc
+from daemons.hostd.bundle import Bundle, first_uid, read_image
+from daemons.hostd.pool import Pool
+from daemons.hostd.processes import Incarnation, reap, signal_all, wait_for_exit
+
+log = logging.getLogger(__name__)
+
+GRACE_SECONDS = 5
+
+
+@dataclass
+class Workspace:
+    spec: WorkspaceSpec
+    image: Image
+    init: Incarnation
+    paused: bool = False
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        spec = self.spec
+        return {"chain": spec.org.id, "org": spec.org.name, "workspace": spec.name, "workspace_id": spec.id}
+
+
+class Workspaces:
+    def __init__(self, pool: Pool, limits: Limits) -> None:
+        self.locks = KeyedLocks()
+        self._pool = pool
+        self._limits = limits
+        self._running: dict[str, Workspace] = {}
+        paths.WORKSPACES.mkdir(exist_ok=True)
+        paths.WORKSPACES.chmod(0o711)
+
+    def adopt(self) -> None:
+        """Take over what an earlier hostd left running, and clear away what it left half done."""
+        for folder in paths.WORKSPACES.iterdir():
+            bundle = Bundle(folder.name)
+            try:
+                spec = bundle.saved_spec()
+                init = msgspec.json.decode(bundle.init_file.read_bytes(), type=Incarnation)
+                if spec and init.alive():
+                    self._running[spec.id] = Workspace(
+                        spec, read_image(spec.image), init, runc.is_paused(spec.id)
+                    )
+                    continue
+            except (OSError, ValueError, Unavailable) as error:
+                log.warning("%s was left unfinished: %s", folder.name, error)
+            try:
+                self.stop(folder.name)
+            except (OSError, Unavailable):
+                log.exception("cannot clear %s away", folder.name)
+
+    def running(self) -> list[Workspace]:
+        return [workspace for workspace in list(self._running.values()) if workspace.init.alive()]
+
+    def get(self, workspace_id: str) -> Workspace:
+        workspace = self._running.get(workspace_id)
+        if workspace is None or not workspace.init.alive():
+            raise Conflict("the workspace is not running; start it with `appliance ws start`")
+        return workspace
+
+    def identify(self, org_id: str, address: str) -> dict[str, Any]:
+        for workspace in list(self._running.values()):
+            if (workspace.spec.org.id, workspace.spec.address) == (org_id, address):
+                return workspace.identity | {"actor": workspace.spec.owner}
+        return {"chain": org_id}
+
+    def start(self, spec: WorkspaceSpec, create: bool) -> bool:
+        """Return whether it had to be started."""
+        with self.locks.hold(spec.id):
+            workspace = self._running.get(spec.id)
+            if workspace and workspace.init.alive():
+                if workspace.spec.sudo != spec.sudo:
+                    _permit_sudo(workspace, spec.sudo)
+                workspace.spec = spec
+                Bundle(spec.id).save_spec(spec)
+                return False
+            self.stop(spec.id)
+            try:
+                self._running[spec.id] = self._boot(spec, create)
+            except BaseException:
+                self.stop(spec.id)
+                raise
+            return True
+
+    def _boot(self, spec: WorkspaceSpec, create: bool) -> Workspace:
+        image, bundle = read_image(spec.image), Bundle(spec.id)
+        self._pool.prepare()
+        cgroups.limit_all_workspaces()
+        if create:
+            self._pool.create_volume(spec.id)
+        bundle.make(spec)
+        self._pool.mount_volume(spec.id, bundle.volume)
+        bundle.furnish_volume(spec, image)
+        bundle.mount_root(spec)
+        pid = runc.start(spec.id, bundle.folder, oci.container(spec, bundle, image, self._limits))
+        workspace = Workspace(spec, image, Incarnation.of(pid))
+        try:
+            if not spec.sudo:
+                _permit_sudo(workspace, False)
+            with kernel.opened(Path(f"/proc/{pid}/ns/net")) as network, networks.inside(spec.org.id):
+                links.plug_in(spec.address, network)
+        except BaseException:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+            raise
+        # Written last: it is what tells a later hostd that the workspace is whole.
+        bundle.init_file.write_bytes(msgspec.json.encode(workspace.init))
+        return workspace
+
+    def stop(self, workspace_id: str, grace: float = GRACE_SECONDS) -> None:
+        bundle = Bundle(workspace_id)
+        with self.locks.hold(workspace_id):
+            if not bundle.folder.exists():
+                return
+            bundle.init_file.unlink(missing_ok=True)
+            spec = bundle.saved_spec()
+            if spec and networks.exists(spec.org.id):
+                with networks.inside(spec.org.id):
+                    links.unplug(spec.address)
+            workspace = self._running.pop(workspace_id, None)
+            if workspace and workspace.init.alive():
+                _end_processes(workspace, grace)
+            runc.delete(workspace_id)
+            if workspace:
+                reap(workspace.init.pid)
+            bundle.remove()
+
+    def remove(self, workspace_id: str) -> None:
+        with self.locks.hold(workspace_id):
+            self.stop(workspace_id, grace=0)
+            self._pool.prepare()
+            self._pool.remove_volume(workspace_id)
+
+
+def _end_processes(workspace: Workspace, grace: float) -> None:
+    """The init's end takes everything with it, so the others are first given time to save their work."""
+    if grace and not workspace.paused:
+        others = set(runc.processes(workspace.spec.id)) - {workspace.init.pid}
+        signal_all(others, signal.SIGTERM)
+        # Interactive shells ignore TERM, and end on a hang-up.
+        signal_all([pid for pid in others if _leads_a_terminal(pid)], signal.SIGHUP)
+        deadline = time.monotonic() + grace
+        for pid in others:
+            wait_for_exit(pid, deadline - time.monotonic())
+    signal_all([workspace.init.pid], signal.SIGKILL)
+    if workspace.paused:
+        runc.resume(workspace.spec.id)
+    wait_for_exit(workspace.init.pid, GRACE_SECONDS)
+
+
+def _leads_a_terminal(pid: int) -> bool:
+    with suppress(OSError):
+        return os.getsid(pid) == pid and Path(f"/proc/{pid}/fd/0").readlink().is_relative_to("/dev/pts")
+    return False
+
+
+def _permit_sudo(workspace: Workspace, permitted: bool) -> None:
+    """Takes effect on running shells too: setuid stops working, and whatever is already privileged is ended."""
+    init = workspace.init.pid
+    kernel.within_mounts(Path(f"/proc/{init}/ns/mnt"), lambda: kernel.honour_setuid(Path("/"), permitted))
+    if permitted:
+        return
+    user = first_uid(workspace.spec) + workspace.image.uid
+    # Frozen, so that nothing forks between being listed and being killed.
+    if not workspace.paused:
+        runc.pause(workspace.spec.id)
+    try:
+        others = set(runc.processes(workspace.spec.id)) - {init}
+        signal_all([pid for pid in others if _is_privileged(pid, user)], signal.SIGKILL)
+    finally:
+        if not workspace.paused:
+            runc.resume(workspace.spec.id)
+
+
+def _is_privileged(pid: int, user: int) -> bool:
+    with suppress(OSError, psutil.NoSuchProcess):
+        capable = "CapPrm:\t0000000000000000" not in Path(f"/proc/{pid}/status").read_text(errors="replace")
+        return capable or set(psutil.Process(pid).uids()) != {user}
+    return False
