@@ -70,12 +70,22 @@ def layer(blank, new_blank_lab):
 
 def _build(directory, lab):
     with lab:
-        lab.run(INSTALL, timeout=900)
+        install(lab)
         lab.run(FORGET_THIS_HOST)
         lab.shut_down()
         for part in ("root", "volumes"):
             (lab.plan.disk / part).rename(directory / part)
     _remove_state(directory / "volumes/appliance")
+
+
+def install(lab):
+    done = lab.run(f"exec 2>&1\n{INSTALL}", check=False, timeout=900)
+    if done.returncode:
+        raise LabError(f"install.sh failed:\n{done.stdout}{_evidence(lab)}")
+
+
+def _evidence(lab):
+    return lab.run(f"exec 2>&1\n{DIAGNOSE}", check=False).stdout
 
 
 def _remove_state(state):
@@ -93,8 +103,7 @@ def bring_up(lab):
         run_working_tree(lab)
     else:
         # With no systemd, only the installer starts the daemons, so there is nothing to gain from a layer.
-        lab.run(INSTALL, timeout=900)
-        wait_until_healthy(lab)
+        install(lab)
     lab.run(SEED)
 
 
@@ -111,6 +120,5 @@ def wait_until_healthy(lab, seconds=60):
     deadline = time.monotonic() + seconds
     while lab.run("appliance status", check=False).returncode:
         if time.monotonic() > deadline:
-            evidence = lab.run(f"exec 2>&1\n{DIAGNOSE}", check=False).stdout
-            raise LabError(f"the appliance was not healthy after {seconds} s:\n{evidence}")
+            raise LabError(f"the appliance was not healthy after {seconds} s:\n{_evidence(lab)}")
         time.sleep(0.25)

@@ -70,7 +70,9 @@ class Lab:
             self._start_keeper(keep)
             if self.installed:
                 installed.bring_up(self)
-        except BaseException:
+        except BaseException as error:
+            if keep and isinstance(error, LabError) and self._is_running():
+                raise LabError(f"{error}\n{self.name} is left running, to be looked into") from error
             self.stop()
             raise
         return self
