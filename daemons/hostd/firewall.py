@@ -4,6 +4,7 @@ python-iptables caches tables across namespaces and is not thread-safe, so hostd
 It prints `changed` if the live rules were not the wanted ones.
 """
 
+import ctypes
 import fcntl
 import socket
 import sys
@@ -20,6 +21,7 @@ from daemons.hostd.netfilter import BRIDGE, HAS_IPV6, LOG_GROUP, LOGGED_PER_SECO
 HOST_CHAIN = "APPLIANCE-OUT"
 STAY_AT_HOME = ("control", "audit", "dns")
 _CLOSED_PORT = 9
+_scratch: list[Any] = []
 
 # Classic BPF that matches unless the IPv4 source equals the last four bytes of the source MAC. The bridge pins
 # each port to its MAC, so this one rule checks every workspace and none is added when a workspace starts.
@@ -44,7 +46,7 @@ def _to_gateway(target: str, protocol: str, port: int, **options: str) -> Rule:
 
 
 def _log(prefix: str, **matches: dict[str, str]) -> Rule:
-    limit = {"hashlimit_upto": f"{LOGGED_PER_SECOND}/sec", "hashlimit_burst": "200", "hashlimit_name": prefix}
+    limit = {"hashlimit_upto": f"{LOGGED_PER_SECOND}/sec", "hashlimit_burst": "200", "hashlimit_htable_expire": "10000", "hashlimit_name": prefix}
     # A forged source cannot be trusted to pick its own bucket.
     limit |= {} if prefix == SPOOFED else {"hashlimit_mode": "srcip"}
     return Rule(
@@ -91,17 +93,39 @@ def organisation_rules() -> dict[str, dict[str, Chain]]:
     }  # fmt: skip
 
 
+class _KeepsScratch:
+    """python-iptables frees an extension's scratch memory while libxtables still writes to it (NFLOG, hashlimit)."""
+
+    _module: Any
+
+    def reset(self) -> None:
+        super().reset()  # type: ignore[misc]
+        _scratch.append(ctypes.create_string_buffer(self._module.udata_size))
+        self._module.udata = ctypes.addressof(_scratch[-1])
+
+
+class _Match(_KeepsScratch, iptc.Match):  # type: ignore[misc]
+    pass
+
+
+class _Target(_KeepsScratch, iptc.Target):  # type: ignore[misc]
+    pass
+
+
 def _build(wanted: Rule, ipv6: bool) -> Any:
     rule = iptc.Rule6() if ipv6 else iptc.Rule()
     for name, value in wanted.header.items():
         setattr(rule, name, value)
     for kind, parameters in wanted.matches.items():
-        match = rule.create_match(kind)
+        match = _Match(rule, kind)
+        rule.add_match(match)
         for name, value in parameters.items():
             setattr(match, name, value)
-    target = rule.create_target(wanted.target)
+    target = rule.target = _Target(rule, wanted.target)
     for name, value in wanted.options.items():
         setattr(target, name, value)
+    # Fills in defaults, without which a rule would not compare equal to itself as the kernel holds it.
+    rule.final_check()
     return rule
 
 

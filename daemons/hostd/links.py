@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pyroute2 import Conntrack, IPRoute, NetlinkError
 from pyroute2.netlink.nfnetlink.nfctsocket import NFCTAttrTuple
+from pyroute2.netlink.rtnl.ndmsg import NTF_MASTER
 
 from appliance.addresses import GATEWAY, WORKSPACE_RANGE, hardware_address
 from daemons.hostd import kernel
@@ -72,7 +73,7 @@ def plug_in(address: str, workspace_network: int) -> None:
         route.brport(
             "set", index=port, isolated=1, locked=1, learning=0, unicast_flood=0, mcast_flood=0, bcast_flood=0
         )
-        route.fdb("replace", ifindex=port, lladdr=mac, state="noarp", flags="master")
+        route.fdb("replace", ifindex=port, lladdr=mac, state="noarp", flags=NTF_MASTER)
         route.neigh("replace", ifindex=bridge, dst=address, lladdr=mac, state="permanent")
         route.link("set", index=port, state="up")
     with kernel.within_network(workspace_network), IPRoute() as route:
