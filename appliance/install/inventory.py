@@ -14,11 +14,10 @@ from appliance.install import presets, values
 from appliance.install.document import Value, load_document, read_limited
 from appliance.install.host.layout import REMEMBERED_SETTINGS
 from appliance.install.settings import CredentialFile, Inventory, Settings
-from appliance.names import parse_email, parse_name
+from appliance.names import LARGEST_CREDENTIAL, parse_email, parse_name
 from appliance.policy.hosts import parse_patterns
 from appliance.policy.settings import nearest, parse_key
 
-LARGEST_CREDENTIAL = 64 * 1024
 LARGEST_CA_FILE = MIB
 
 # key: (field of Limits, reader)

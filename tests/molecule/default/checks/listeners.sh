@@ -1,0 +1,5 @@
+listeners() { "$@" ss --no-header --listening --numeric --tcp --udp | awk '{print $1, $5}' | sort; }
+echo "host:"
+listeners env
+echo "organisation:"
+listeners nsenter --net="$(echo /run/appliance/networks/*)"

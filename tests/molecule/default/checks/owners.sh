@@ -1,0 +1,10 @@
+cd /var/lib/appliance
+stat --format '%a %U:%G %n' . audit checkpoints control credentials images keys pool pool.img \
+    /etc/appliance/{config.json,ca-bundle.crt} /opt/appliance/tools{,/init} /run/appliance{,/audit,/control} \
+    /run/appliance/supervisor /var/log/appliance
+echo "secrets: $(find credentials keys -type f -printf '%m %u:%g\n' | sort --unique)"
+echo "not root's alone:" $(find /opt/appliance /etc/appliance ! -type l \( ! -user root -o -perm /022 \))
+# The credential is found in its store, which shows that the search works, and nowhere else.
+journalctl > /tmp/journal
+grep -rl --devices=skip --exclude-dir=images --exclude-dir=pool --exclude=pool.img LABSECRET \
+    /var/lib/appliance /etc /var/log /tmp /home /root/.[a-z]* | cut -d/ -f1-5 | sed 's/^/the credential is in /'
