@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from http import HTTPStatus
+from http.client import responses
 from typing import NamedTuple
 
 from appliance.errors import Invalid
@@ -90,8 +90,8 @@ def forwarded_headers(headers: Headers, target: Target) -> Headers:
 def text_reply(status: int, text: str) -> bytes:
     """A refusal's reason is in the status line too, which is all that pip and apt show."""
     body = f"{text}\n".encode()
-    phrase = HTTPStatus(status).phrase
-    if status != HTTPStatus.OK:
+    phrase = responses.get(status, "Error")
+    if status != 200:
         phrase += ": " + re.sub(r"[^ -~]", "?", text[:500])
     head = (
         f"HTTP/1.1 {status} {phrase}\r\nServer: appliance\r\nContent-Type: text/plain; charset=utf-8\r\n"

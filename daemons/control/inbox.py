@@ -11,6 +11,7 @@ from appliance.audit.events import AnyEvent, ApprovalDecided, ApprovalRequested
 from appliance.errors import Conflict, Forbidden, NotFound
 from appliance.names import OPERATOR, SYSTEM, new_id
 from appliance.wire.policy import Announce
+from daemons.common.threads import KeyedLocks
 from daemons.control.context import Context
 from daemons.control.directory import Actor, Org, Workspace
 
@@ -39,6 +40,7 @@ class Inbox:
         self._context = context
         self._store = context.store
         self._directory = context.directory
+        self._locks = KeyedLocks()
 
     def requests(self, org: Org, only_pending: bool = True) -> list[Request]:
         wanted = "state = 'pending'" if only_pending else "true"
@@ -127,7 +129,6 @@ class Inbox:
         self, actor: Actor, request: Request, state: str, reason: str = "", effects: Sequence[AnyEvent] = ()
     ) -> Iterator[None]:
         """The transaction that closes a request, in which the caller writes what it grants."""
-        self.check_may_decide(actor, request, state)
         event = ApprovalDecided(
             **self._directory.about(self.workspace(request), actor.name),
             outcome="allow" if state == "allowed" else "deny" if state == "denied" else "ok",
@@ -136,11 +137,14 @@ class Inbox:
             kind=request.kind,
             state=state,
         )
-        with self._context.journal.change([event, *effects], waits=state == "allowed"):
-            statement = "UPDATE requests SET state = ?, decided = ?, decided_by = ? WHERE id = ? AND state = 'pending' RETURNING 1"
-            if not self._store.execute(statement, state, time.time(), actor.name, request.id):
-                raise Conflict(f"{request.id} was decided by someone else meanwhile")
-            yield
+        with self._locks.hold(request.id):
+            for current in self._store.rows(Request, "SELECT * FROM requests WHERE id = ?", request.id):
+                self.check_may_decide(actor, current, state)
+            with self._context.journal.change([event, *effects], waits=state == "allowed"):
+                statement = "UPDATE requests SET state = ?, decided = ?, decided_by = ? WHERE id = ? RETURNING 1"
+                if not self._store.execute(statement, state, time.time(), actor.name, request.id):
+                    raise NotFound(f"the workspace that made {request.id} has been removed")
+                yield
 
     def close(self, actor: Actor, request: Request, state: str, reason: str = "") -> None:
         with self.deciding(actor, request, state, reason):

@@ -49,9 +49,10 @@ class Services:
             context.tell_hostd(hostd.StopWorkspace(workspace_id))
         for org_id in set(found.networks) - orgs:
             context.tell_hostd(hostd.RemoveNetwork(org_id))
+        # A network or workspace that fails is reported by `status`, and holds up no other.
         for org_id in orgs - set(found.networks):
-            context.tell_hostd(hostd.EnsureNetwork(org_id))
+            with suppress(ApplianceError):
+                context.tell_hostd(hostd.EnsureNetwork(org_id))
         for workspace in workspaces:
-            # One that fails is reported by `status`, and holds up no other.
             with suppress(ApplianceError):
                 self.workspaces.reconcile(workspace, found.running.get(workspace.id))

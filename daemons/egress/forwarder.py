@@ -1,6 +1,6 @@
 """Plain HTTP. Each request is judged, and is parsed and written anew, so the server reads what we read."""
 
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs
 
 import h11
 from twisted.internet.defer import Deferred
@@ -16,6 +16,7 @@ from daemons.egress.visit import HINT, Visit, in_http
 IDLE_SECONDS = 120
 _EVENTS_PER_TURN = 16
 _READY_FOR_MORE = {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}
+_ERROR_PAGE_WITHHELD = "the error page is not shown, since it may come from the upstream proxy and quote its credential"
 _NOT_HTTP = "this is neither valid HTTP nor TLS; another protocol needs a rule that names its host and port"
 
 
@@ -92,6 +93,8 @@ class Forwarder:
             raise h11.RemoteProtocolError("too large", 431)
         target = http.parse_target(request.target, headers, self._dialled_port)
         headers = http.forwarded_headers(headers, target)
+        if request.method.upper() in (b"TRACE", b"TRACK"):
+            raise Invalid("TRACE is not forwarded: its answer could show an upstream proxy's credential")
         if target.host == HELP_HOST:
             await self._explain(target.path)
             return False
@@ -113,7 +116,7 @@ class Forwarder:
         try:
             await server.send(h11.Request(method=request.method, target=path, headers=headers))
             Deferred.fromCoroutine(self._pass_body(server))
-            return await self._pass_response(server)
+            return await self._pass_response(server, with_credential=bool(proxy_headers))
         except (h11.ProtocolError, Invalid, OSError):
             if self._server_is_reused and visit.wording:
                 # The server closed an idle connection as we wrote to it. Clients retry when we do the same.
@@ -127,11 +130,11 @@ class Forwarder:
         if too_fast := guest.opening_too_fast():
             self._visit.refuse(429, HELP_HOST, None, too_fast)
             return
-        url = urlsplit(path.decode("ascii", "replace"))
-        if url.path not in ("/", "/why"):
+        route, _, query = path.decode("ascii", "replace").partition("?")
+        if route not in ("/", "/why"):
             self._visit.part(http.text_reply(404, HINT))
             return
-        host = parse_qs(url.query).get("host", [None])[0]
+        host = parse_qs(query).get("host", [None])[0]
         self._visit.part(
             http.text_reply(200, await guest.proxy.questions.ask(guest.subject.workspace_id, host))
         )
@@ -151,7 +154,7 @@ class Forwarder:
             if not isinstance(event, h11.Data):
                 return
 
-    async def _pass_response(self, server: _Peer) -> bool:
+    async def _pass_response(self, server: _Peer, with_credential: bool) -> bool:
         visit, client = self._visit, self._client
         while not isinstance(event := await server.next(), h11.EndOfMessage):
             if isinstance(event, h11.Data):
@@ -159,6 +162,10 @@ class Forwarder:
                 continue
             if not isinstance(event, h11.InformationalResponse | h11.Response):
                 raise ConnectionError
+            if with_credential and event.status_code >= 400:
+                # Some proxies quote the whole request in their error pages, the credential included.
+                visit.part(http.text_reply(event.status_code, _ERROR_PAGE_WITHHELD))
+                return False
             interim = event.status_code < 200
             if interim and client.state.their_http_version == b"1.0":
                 continue

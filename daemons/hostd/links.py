@@ -19,6 +19,8 @@ _GATEWAY_SETTINGS = {
     "ipv4/ip_forward": 0,
     "ipv4/icmp_ratelimit": 10,
     "ipv4/tcp_migrate_req": 1,
+    # Or a late packet to a removed workspace would bring its entry back.
+    "netfilter/nf_conntrack_tcp_loose": 0,
     "netfilter/nf_conntrack_tcp_timeout_time_wait": 5,
     "netfilter/nf_conntrack_tcp_timeout_close": 2,
 }

@@ -1,5 +1,6 @@
 """Organisations' networks: a namespace each, holding a bridge and no uplink."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -23,7 +24,8 @@ def namespace_path(org_id: str) -> Path:
 
 
 def exists(org_id: str) -> bool:
-    return namespace_path(org_id).is_mount()
+    # Path.is_mount is false for any file.
+    return os.path.ismount(namespace_path(org_id))
 
 
 @contextmanager
