@@ -23,9 +23,7 @@ def parse_duration(text: str) -> float:
     written = text.strip().lower()
     parts = _PART.findall(written) if len(written) <= 80 else []
     if not parts or _PART.sub("", written) or any(unit not in _UNITS for _, unit in parts):
-        raise Invalid(
-            f"{text[:80]!r} is not a length of time: write it with a unit, like 90s, 30m, 1h30m or 7d"
-        )
+        raise Invalid(f"{text[:80]!r} is not a length of time: write it with a unit, like 90s, 30m, 1h30m or 7d")
     seconds = sum(float(number) * _UNITS[unit] for number, unit in parts)
     if not 1 <= seconds <= LONGEST_SECONDS:
         raise Invalid(f"{text!r} is out of range: use from one second to ten years")

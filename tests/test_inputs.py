@@ -5,7 +5,9 @@ from appliance.errors import Invalid
 from appliance.names import checked_id, new_id, parse_email, parse_name
 
 
-@pytest.mark.parametrize(("text", "seconds"), [("90s", 90), ("1H", 3600), ("1h30m", 5400), (" 2 days ", 172800), ("1.5h", 5400)])
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("90s", 90), ("1H", 3600), ("1h30m", 5400), (" 2 days ", 172800), ("1.5h", 5400)]
+)
 def test_a_length_of_time(text, seconds):
     assert parse_duration(text) == seconds
 

@@ -23,7 +23,8 @@ class Backlog:
     def take(self) -> list[AnyEvent]:
         events = [event for held in self._held.values() for event in held]
         reason = "the record was out of reach for too long to hold them all"
-        events += (EventsLost(chain=chain, outcome="error", reason=reason, count=count)
-                   for chain, count in self._lost.items())  # fmt: skip
+        events += (
+            EventsLost(chain=chain, outcome="error", reason=reason, count=count) for chain, count in self._lost.items()
+        )
         self._held, self._lost = {}, Counter()
         return events

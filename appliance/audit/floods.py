@@ -24,8 +24,7 @@ class Folder:
         self._write = write
         self._flood = flood
         self._allowances = {
-            outcome: Allowance(BURST_EVENTS, EVENTS_PER_SECOND, now)
-            for outcome in ("allow", "observe", "deny")
+            outcome: Allowance(BURST_EVENTS, EVENTS_PER_SECOND, now) for outcome in ("allow", "observe", "deny")
         }
         self._first: dict[Hashable, Counted] = {}
         self._repeats: dict[Hashable, int] = {}

@@ -34,9 +34,7 @@ class Tail:
     def __init__(self, chains: Callable[[], list[Path]], wanted: Callable[[dict[str, Any]], bool]) -> None:
         self._chains = chains
         self._wanted = wanted
-        self._read_to = {
-            segment: _whole_length(segment) for chain in chains() for segment in segments(chain)[-1:]
-        }
+        self._read_to = {segment: _whole_length(segment) for chain in chains() for segment in segments(chain)[-1:]}
 
     def newest(self, count: int) -> list[Entry]:
         chains = [self._backwards(segment, length) for segment, length in self._read_to.items()]

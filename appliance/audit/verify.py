@@ -81,12 +81,7 @@ class _Walk:
         for line in lines:
             link = _link_of(line)
             seq = tree.size + 1
-            if (
-                not link
-                or link.seq != seq
-                or link.prev != tree.last_leaf.hex()
-                or link.chain != verdict.chain
-            ):
+            if not link or link.seq != seq or link.prev != tree.last_leaf.hex() or link.chain != verdict.chain:
                 raise self._diagnose(before, line, link, lines)
             if line.number == 1:
                 self._check_frontier(line.segment)
@@ -101,8 +96,10 @@ class _Walk:
             raise _Broken(None, f"the checkpoint of {due[0].size} lines is out of order")
         if due:
             signed = max(head.size for head, _ in chained([due], self._heads))
-            raise _Broken(tree.size + 1, f"line {tree.size + 1} was removed: the chain ends before it, "
-                                         f"and {signed} lines were signed")  # fmt: skip
+            raise _Broken(
+                tree.size + 1,
+                f"line {tree.size + 1} was removed: the chain ends before it, and {signed} lines were signed",
+            )
 
     def _lines(self) -> Iterator[_Line]:
         for segment in segments(self._folder):
@@ -121,12 +118,13 @@ class _Walk:
         first = self._verdict.signed_lines + 1
         if earlier.root() == head.root or first == head.size:
             raise _Broken(head.size, f"line {head.size} was changed ({line.place})")
-        raise _Broken(first, f"lines {first} to {head.size} were rewritten: they link up, "
-                             f"but are not those that were signed (they end at {line.place})")  # fmt: skip
+        raise _Broken(
+            first,
+            f"lines {first} to {head.size} were rewritten: they link up, "
+            f"but are not those that were signed (they end at {line.place})",
+        )
 
-    def _diagnose(
-        self, before: _Line | None, line: _Line, link: Link | None, rest: Iterator[_Line]
-    ) -> _Broken:
+    def _diagnose(self, before: _Line | None, line: _Line, link: Link | None, rest: Iterator[_Line]) -> _Broken:
         """Tell from the lines that follow which line is at fault, and how."""
         seq = self._tree.size + 1
         changed = _Broken(seq, f"line {seq} was changed ({line.place})")

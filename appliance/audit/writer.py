@@ -92,12 +92,7 @@ class ChainWriter:
         tree = self.tree.copy()
         lines = []
         for event in events:
-            event.v, event.seq, event.prev, event.source = (
-                FORMAT_VERSION,
-                tree.size + 1,
-                tree.last_leaf.hex(),
-                source,
-            )
+            event.v, event.seq, event.prev, event.source = (FORMAT_VERSION, tree.size + 1, tree.last_leaf.hex(), source)
             line = _encode(event)
             tree.append(leaf_hash(line))
             lines.append(line)

@@ -30,18 +30,19 @@ def approvals() -> None:
 def list_requests(decided: bool, org: str | None, as_json: bool) -> None:
     """List the pending requests."""
     rows = call("GET", in_org(org, "approvals", decided="true" if decided else None))
-    print_rows(
-        rows, ["id", "org", "kind", "created", *["state"] * decided, "summary"], as_json, "No requests."
-    )
+    print_rows(rows, ["id", "org", "kind", "created", *["state"] * decided, "summary"], as_json, "No requests.")
 
 
 @approvals.command()
 @id_argument
-@click.option("--scope", type=click.Choice(["workspace", "member", "org"], case_sensitive=False), default="workspace",
-              show_default=True, help="Whom the grant is for.")  # fmt: skip
 @click.option(
-    "--for", "duration", metavar="TIME", help="How long it lasts, like 30m or 7d. Default: for good."
+    "--scope",
+    type=click.Choice(["workspace", "member", "org"], case_sensitive=False),
+    default="workspace",
+    show_default=True,
+    help="Whom the grant is for.",
 )
+@click.option("--for", "duration", metavar="TIME", help="How long it lasts, like 30m or 7d. Default: for good.")
 @click.option("--port", type=click.IntRange(1, 65535), help="Grant this port in place of 80 and 443.")
 @org_option
 def allow(request_id: str, scope: str, duration: str | None, port: int | None, org: str | None) -> None:

@@ -14,8 +14,21 @@ from appliance.audit.segments import segments, whole_lines
 from appliance.cli.common import inert, json_option, org_option, print_json
 from appliance.errors import Forbidden, NotFound, Unavailable
 
-_PLACING = {"v", "chain", "seq", "prev", "time", "source", "type", "org", "actor", "workspace", "workspace_id",
-            "outcome", "reason"}  # fmt: skip
+_PLACING = {
+    "v",
+    "chain",
+    "seq",
+    "prev",
+    "time",
+    "source",
+    "type",
+    "org",
+    "actor",
+    "workspace",
+    "workspace_id",
+    "outcome",
+    "reason",
+}
 
 
 def _first_event(chain: str) -> dict[str, Any]:
@@ -43,9 +56,7 @@ def _chains(org: str | None) -> list[str]:
     if org is None:
         return chains
     created = {
-        chain: first
-        for chain in chains
-        if (first := _first_event(chain)).get("org") == org and chain != "platform"
+        chain: first for chain in chains if (first := _first_event(chain)).get("org") == org and chain != "platform"
     }
     if not created:
         raise NotFound(f"no chain starts with the creation of {org}; leave out --org to see them all")
@@ -71,27 +82,18 @@ def audit() -> None:
 
 
 @audit.command()
-@click.option(
-    "--lines", "-n", "count", type=click.IntRange(0), default=200, show_default=True, help="How many events."
-)
+@click.option("--lines", "-n", "count", type=click.IntRange(0), default=200, show_default=True, help="How many events.")
 @click.option("--follow", "-f", is_flag=True, help="Keep printing new events.")
 @click.option("--type", "prefix", default="", metavar="PREFIX", help="Only types that start so, like egress.")
 @click.option("--ws", "--workspace", "workspace", metavar="NAME", help="Only this workspace's events.")
-@click.option(
-    "--org", metavar="NAME", help="Only this organisation's chain. Default: all, and the platform's."
-)
+@click.option("--org", metavar="NAME", help="Only this organisation's chain. Default: all, and the platform's.")
 @click.option("--json", "as_json", is_flag=True, help="Print the stored lines.")
-def tail(
-    count: int, follow: bool, prefix: str, workspace: str | None, org: str | None, as_json: bool
-) -> None:
+def tail(count: int, follow: bool, prefix: str, workspace: str | None, org: str | None, as_json: bool) -> None:
     """Show the newest events, oldest first."""
     from appliance.audit.tail import Tail
 
     def wanted(fields: dict[str, Any]) -> bool:
-        return str(fields.get("type")).startswith(prefix.lower()) and workspace in (
-            None,
-            fields.get("workspace"),
-        )
+        return str(fields.get("type")).startswith(prefix.lower()) and workspace in (None, fields.get("workspace"))
 
     workspace, org = workspace and workspace.lower(), org and org.lower()
     chosen = _chains(org)
@@ -128,9 +130,7 @@ def verify(key: str | None, org: str | None, as_json: bool) -> None:
         unsigned = verdict.lines - verdict.signed_lines
         rest = f"; unsigned tail of {unsigned} (from line {verdict.signed_lines + 1})" if unsigned else ""
         intact = f"ok, {verdict.lines} lines, {verdict.signed_lines} of them signed{rest}"
-        click.echo(
-            f"{_label(verdict.chain)}: {f'FAILED: {inert(verdict.problem)}' if verdict.problem else intact}"
-        )
+        click.echo(f"{_label(verdict.chain)}: {f'FAILED: {inert(verdict.problem)}' if verdict.problem else intact}")
     sys.exit(any(verdict.problem for verdict in verdicts))
 
 

@@ -20,9 +20,7 @@ def _quoted(text: str) -> str:
 
 def _connect(patience: float) -> socket.socket:
     if not (hasattr(socket, "AF_UNIX") and paths.CONFIG.exists()):
-        raise Unavailable(
-            "no appliance is installed on this machine; run this on its host, or run `appliance install`"
-        )
+        raise Unavailable("no appliance is installed on this machine; run this on its host, or run `appliance install`")
     deadline = time.monotonic() + patience
     while True:
         connection = socket.socket(socket.AF_UNIX)

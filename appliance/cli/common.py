@@ -23,17 +23,12 @@ class Name(click.ParamType[str]):
 
 
 org_option = click.option(
-    "--org",
-    type=Name("organisation"),
-    metavar="NAME",
-    help="The organisation. Needed only where several fit.",
+    "--org", type=Name("organisation"), metavar="NAME", help="The organisation. Needed only where several fit."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 member_option = click.option("--member", metavar="EMAIL", help="For this member alone.")
-workspace_option = click.option(
-    "--ws", "--workspace", "workspace", metavar="NAME", help="For this workspace alone."
-)
+workspace_option = click.option("--ws", "--workspace", "workspace", metavar="NAME", help="For this workspace alone.")
 
 
 def inert(value: object) -> str:
@@ -56,9 +51,7 @@ def print_rows(rows: list[dict[str, Any]], columns: Sequence[str], as_json: bool
     if as_json:
         print_json(rows)
     elif rows:
-        print_columns(
-            [[name.upper() for name in columns], *([row[name] for name in columns] for row in rows)]
-        )
+        print_columns([[name.upper() for name in columns], *([row[name] for name in columns] for row in rows)])
     else:
         click.echo(if_none)
 

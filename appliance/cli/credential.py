@@ -22,9 +22,7 @@ def credential() -> None:
 def set_credential(name: str, misplaced: tuple[str, ...], org: str | None) -> None:
     """Store the value that is given on standard input, or typed at a prompt."""
     if misplaced:
-        raise Invalid(
-            "a value on the command line shows in history and `ps`; give it on standard input instead"
-        )
+        raise Invalid("a value on the command line shows in history and `ps`; give it on standard input instead")
     if sys.stdin.isatty():
         value = click.prompt(f"Value of {name}", hide_input=True, err=True)
     else:
@@ -38,9 +36,7 @@ def set_credential(name: str, misplaced: tuple[str, ...], org: str | None) -> No
 @json_option
 def list_credentials(org: str | None, as_json: bool) -> None:
     """List the names of the stored credentials."""
-    print_rows(
-        call("GET", in_org(org, "credentials")), ["name", "org", "updated"], as_json, "No credentials."
-    )
+    print_rows(call("GET", in_org(org, "credentials")), ["name", "org", "updated"], as_json, "No credentials.")
 
 
 @credential.command()

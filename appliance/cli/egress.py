@@ -22,32 +22,20 @@ from appliance.errors import Invalid
 
 LARGEST_LIST = 8 << 20
 
-duration_option = click.option(
-    "--for", "duration", metavar="TIME", help="How long, like 30m or 7d. Default: for good."
-)
-preset_option = click.option(
-    "--preset", type=Name("preset"), metavar="NAME", help="A preset, in place of hosts."
-)
+duration_option = click.option("--for", "duration", metavar="TIME", help="How long, like 30m or 7d. Default: for good.")
+preset_option = click.option("--preset", type=Name("preset"), metavar="NAME", help="A preset, in place of hosts.")
 
 
 def targets(command: Callable[..., None]) -> Callable[..., None]:
     file_option = click.option(
         "--file", "-f", metavar="FILE", help="Read hosts from a file, or with - from standard input."
     )
-    for option in (
-        org_option,
-        workspace_option,
-        member_option,
-        file_option,
-        click.argument("hosts", nargs=-1),
-    ):
+    for option in (org_option, workspace_option, member_option, file_option, click.argument("hosts", nargs=-1)):
         command = option(command)
     return command
 
 
-def _change(
-    route: list[str], org: str | None, hosts: tuple[str, ...], file: str | None, **body: str | None
-) -> Any:
+def _change(route: list[str], org: str | None, hosts: tuple[str, ...], file: str | None, **body: str | None) -> Any:
     if file is None and hosts == ("-",):
         file, hosts = "-", ()
     text = "\n".join([*([read_text(file, LARGEST_LIST)] if file else []), *hosts])
@@ -121,10 +109,7 @@ def unblock(org: str | None, **given: Any) -> None:
 def list_rules(org: str | None, as_json: bool) -> None:
     """List the rules in force, with who states each."""
     print_rows(
-        call("GET", in_org(org, "egress", "rules")),
-        ["effect", "pattern", "origin", "expires"],
-        as_json,
-        "No rules.",
+        call("GET", in_org(org, "egress", "rules")), ["effect", "pattern", "origin", "expires"], as_json, "No rules."
     )
 
 

@@ -14,8 +14,9 @@ def member() -> None:
 
 @member.command()
 @click.argument("email")
-@click.option("--role", type=click.Choice(["member", "admin", "auditor"], case_sensitive=False),
-              help="Default: member.")  # fmt: skip
+@click.option(
+    "--role", type=click.Choice(["member", "admin", "auditor"], case_sensitive=False), help="Default: member."
+)
 @org_option
 def add(email: str, role: str | None, org: str | None) -> None:
     """Add a member, or with --role change an existing member's role."""
@@ -28,9 +29,7 @@ def add(email: str, role: str | None, org: str | None) -> None:
 @json_option
 def list_members(org: str | None, as_json: bool) -> None:
     """List members."""
-    print_rows(
-        call("GET", in_org(org, "members")), ["email", "org", "role", "suspended"], as_json, "No members."
-    )
+    print_rows(call("GET", in_org(org, "members")), ["email", "org", "role", "suspended"], as_json, "No members.")
 
 
 @member.command()

@@ -22,9 +22,7 @@ def create(name: str) -> None:
 @json_option
 def list_orgs(as_json: bool) -> None:
     """List the organisations."""
-    print_rows(
-        call("GET", "orgs"), ["name", "members", "workspaces", "created"], as_json, "No organisations."
-    )
+    print_rows(call("GET", "orgs"), ["name", "members", "workspaces", "created"], as_json, "No organisations.")
 
 
 @org.command()

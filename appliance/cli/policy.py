@@ -20,7 +20,7 @@ from appliance.cli.common import (
 from appliance.cli.replay import since_option
 from appliance.policy.settings import parse_key
 
-LARGEST_DRAFT = 8 << 20
+LARGEST_DRAFT = 2 << 20
 
 
 @click.group()
@@ -40,20 +40,18 @@ def show(member: str | None, org: str | None, as_json: bool) -> None:
         return
     presets = ", ".join(name for name, enabled in shown["presets"].items() if enabled)
     unused = ", ".join(name for name, enabled in shown["presets"].items() if not enabled)
-    print_columns([
-        *((key, found["value"], f"set by {found['set_by']}") for key, found in shown["settings"].items()),
-        ("sudo", shown["traits"]["sudo"], "follows the profile"),
-    ])  # fmt: skip
-    click.echo(
-        f"\nPresets on: {presets or 'none'}. Off: {unused or 'none'}. `appliance egress list` has the rules."
+    print_columns(
+        [
+            *((key, found["value"], f"set by {found['set_by']}") for key, found in shown["settings"].items()),
+            ("sudo", shown["traits"]["sudo"], "follows the profile"),
+        ]
     )
+    click.echo(f"\nPresets on: {presets or 'none'}. Off: {unused or 'none'}. `appliance egress list` has the rules.")
 
 
 def _report(changed: dict[str, Any], key: str) -> None:
     found = changed["settings"][key]
-    click.echo(
-        f"{key} is {found['value']} for {changed['member'] or changed['org']}, set by {found['set_by']}."
-    )
+    click.echo(f"{key} is {found['value']} for {changed['member'] or changed['org']}, set by {found['set_by']}.")
 
 
 @policy.command("set")

@@ -11,9 +11,7 @@ from appliance.cli.client import call, in_org
 if TYPE_CHECKING:
     from appliance.policy.rehearsal import Attempt, Stated
 
-since_option = click.option(
-    "--since", default="7d", show_default=True, metavar="TIME", help="How far back to read."
-)
+since_option = click.option("--since", default="7d", show_default=True, metavar="TIME", help="How far back to read.")
 
 
 def load(org: str | None, since: str) -> "tuple[Stated, Iterator[tuple[Attempt, int]]]":

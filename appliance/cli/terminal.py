@@ -3,6 +3,7 @@
 import os
 import select
 import signal
+import sys
 import termios
 import tty
 from collections.abc import Iterator
@@ -51,7 +52,7 @@ def run_attached(workspace_id: str, command: list[str], env: dict[str, str], ter
         running.feed(_input(terminal))
         for number in PASSED_ON:
             if signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, lambda number, _: running.signal(number))
+                signal.signal(number, lambda number, _: running.signal(number) or sys.exit(128 + number))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, PASSED_ON)
         exited = running.follow([partial(write_all, 1), partial(write_all, 2)])
     if exited.problem:

@@ -36,14 +36,7 @@ def create(name: str, owner: str | None, org: str | None, as_json: bool) -> None
 def list_workspaces(org: str | None, as_json: bool) -> None:
     """List workspaces."""
     rows = call("GET", in_org(org, "workspaces"))
-    columns = [
-        "name",
-        "org",
-        "owner",
-        "state",
-        "created",
-        *(["problem"] * any(row["problem"] for row in rows)),
-    ]
+    columns = ["name", "org", "owner", "state", "created", *(["problem"] * any(row["problem"] for row in rows))]
     print_rows(rows, columns, as_json, "No workspaces. Make one with `appliance ws create NAME`.")
 
 
@@ -93,9 +86,7 @@ def _attach(org: str | None, name: str, command: list[str], env: tuple[str, ...]
 @click.option("--env", "-e", multiple=True, metavar="NAME=VALUE", help="Set a variable for the command.")
 @click.option("--tty", "-t", is_flag=True, help="Run it on a terminal.")
 @org_option
-def exec_command(
-    name: str, command: tuple[str, ...], env: tuple[str, ...], tty: bool, org: str | None
-) -> None:
+def exec_command(name: str, command: tuple[str, ...], env: tuple[str, ...], tty: bool, org: str | None) -> None:
     """Run a command as the workspace's user, passing on its input, output, signals and exit status."""
     _attach(org, name, list(command), env, tty)
 

@@ -28,9 +28,7 @@ def host_config(settings: Settings, pool_bytes: int, registries: dict[str, Regis
     return HostConfig(
         domain=settings.domain,
         organisations=settings.organisations,
-        presets=presets.BUILT_IN
-        | settings.presets
-        | {name: each.patterns for name, each in registries.items()},
+        presets=presets.BUILT_IN | settings.presets | {name: each.patterns for name, each in registries.items()},
         default_presets=settings.default_presets,
         network=msgspec.structs.replace(settings.network, private_hosts=private),
         limits=settings.limits,
@@ -41,9 +39,7 @@ def host_config(settings: Settings, pool_bytes: int, registries: dict[str, Regis
 def configure(request: Request) -> Outcome:
     settings = request.settings
     roots = trusted_roots(settings.extra_cas)
-    clients = msgspec.json.decode(
-        (layout.DEFAULT_IMAGE / "clients.json").read_bytes(), type=dict[str, list[str]]
-    )
+    clients = msgspec.json.decode((layout.DEFAULT_IMAGE / "clients.json").read_bytes(), type=dict[str, list[str]])
     web, previous = Web(settings.network, roots), _previous_config()
 
     def registry(name: str) -> Registry:

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from appliance.config import GIB, MIB, Limits, Network, PinnedMember, PinnedOrganisation
+from appliance.document import Value, load_document, read_limited
 from appliance.errors import Invalid, Unavailable
 from appliance.install import presets, values
-from appliance.install.document import Value, load_document, read_limited
 from appliance.install.host.layout import REMEMBERED_SETTINGS
 from appliance.install.settings import CredentialFile, Inventory, Settings
 from appliance.names import LARGEST_CREDENTIAL, parse_email, parse_name
@@ -28,10 +28,7 @@ _LIMITS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "disk": ("disk_bytes", partial(values.parse_size, least=512 * MIB)),
     "io": ("io_bytes_per_second", partial(values.parse_size, least=MIB)),
     "connections": ("connections", partial(values.parse_count, least=1, most=1_000_000)),
-    "connections_per_second": (
-        "connections_per_second",
-        partial(values.parse_count, least=1, most=1_000_000),
-    ),
+    "connections_per_second": ("connections_per_second", partial(values.parse_count, least=1, most=1_000_000)),
 }
 
 
@@ -109,7 +106,7 @@ def _named(item: Value, key: str, *others: str) -> dict[str, Value]:
 
 def _policy(mapping: Value) -> dict[str, str]:
     policy: dict[str, str] = {}
-    for dotted, key, value in _dotted_entries(mapping, ""):
+    for dotted, key, value in mapping.dotted_entries():
         try:
             setting = parse_key(dotted)
         except Invalid as error:
@@ -118,14 +115,6 @@ def _policy(mapping: Value) -> dict[str, str]:
             raise key.error(f"{setting.key} is given twice: keep one")
         policy[setting.key] = value.parse(partial(values.parse_policy_value, setting))
     return policy
-
-
-def _dotted_entries(mapping: Value, prefix: str) -> Iterator[tuple[str, Value, Value]]:
-    for key, value in mapping.entries():
-        if value.is_mapping:
-            yield from _dotted_entries(value, f"{prefix}{key.text()}.")
-        else:
-            yield prefix + key.text(), key, value
 
 
 def _patterns(listed: Value) -> list[str]:
@@ -148,9 +137,7 @@ def _credentials(organisation: str, mapping: Value) -> Iterator[CredentialFile]:
     for key, value in mapping.entries():
         name = key.parse(partial(parse_name, kind="credential"))
         if not value.is_mapping:
-            raise value.error(
-                "a secret is never written in the inventory: put it in a file, and give `file: PATH`"
-            )
+            raise value.error("a secret is never written in the inventory: put it in a file, and give `file: PATH`")
         file = value.fields("file", required="file")["file"]
         path = _path(file)
         # The path is not repeated: a secret pasted in its place would be shown.

@@ -35,20 +35,9 @@ def apply_roles(inventory: Inventory, *, check: bool, show: Callable[[str], None
         (work / "hosts.json").write_text(json.dumps(ansible_inventory(inventory.hosts)))
         (work / "ansible.cfg").touch()
         (work / "callback").mkdir()
-        (work / "callback/progress.py").write_bytes(
-            distribution.files["appliance/install/callback/progress.py"]
-        )
+        (work / "callback/progress.py").write_bytes(distribution.files["appliance/install/callback/progress.py"])
         # Ansible's own use of deprecated functions is nothing that an operator can act on.
-        command = [
-            sys.executable,
-            "-I",
-            "-Wignore",
-            "-m",
-            "ansible",
-            "playbook",
-            "-i",
-            str(work / "hosts.json"),
-        ]
+        command = [sys.executable, "-I", "-Wignore", "-m", "ansible", "playbook", "-i", str(work / "hosts.json")]
         command += [str(data_directory() / "roles" / "site.yml"), *(["--check"] if check else [])]
         # A pipe, because Ansible refuses to start on a terminal that another program left non-blocking.
         with subprocess.Popen(
@@ -81,11 +70,7 @@ def _host(target: str) -> dict[str, object]:
 
 def _steps_archive(distribution: Distribution, inventory: Inventory) -> bytes:
     """One runnable file with all that a host needs: our code, the release's wheel and the settings."""
-    request = {
-        "release": distribution.release,
-        "wheel": distribution.wheel_name,
-        "settings": inventory.settings,
-    }
+    request = {"release": distribution.release, "wheel": distribution.wheel_name, "settings": inventory.settings}
     return zipped(
         distribution.files
         | {

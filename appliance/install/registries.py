@@ -30,10 +30,7 @@ _LARGEST_PAGE = 1 << 20
 # Small, old and everywhere: any mirror can be asked for these.
 _WELL_KNOWN = {"pypi": "six/", "npm": "is-number", "apt": "InRelease"}
 # Loopback and link-local addresses are left out on purpose: no mirror opens those to a workspace.
-_PRIVATE = [
-    ip_network(text)
-    for text in ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7")
-]
+_PRIVATE = [ip_network(text) for text in ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7")]
 
 
 class Outside(Protocol):

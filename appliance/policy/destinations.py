@@ -55,4 +55,6 @@ class Destinations:
         exact = kind in _NEED_EXACT_GRANT
         if any(address in network and (network.num_addresses == 1 or not exact) for network in self._granted):
             return None
-        return f"{what}; only the operator can grant {'that address' if exact else 'it'}, in network.private_destinations"
+        return (
+            f"{what}; only the operator can grant {'that address' if exact else 'it'}, in network.private_destinations"
+        )

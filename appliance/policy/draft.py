@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from appliance.document import Value, parse_document
 from appliance.errors import Invalid
-from appliance.install.document import Value, parse_document
 from appliance.policy.hosts import Pattern, parse_patterns
 from appliance.policy.settings import SETTINGS, nearest, parse_value
 
@@ -31,7 +31,14 @@ def parse_draft(text: str, path: Path) -> Draft:
             return Draft(allow=parse_patterns(text))
         except Invalid as error:
             raise Invalid(f"{path}: {error}") from None
-    document, draft = parse_document(text.encode(), path), Draft()
+    try:
+        return _draft(parse_document(text.encode(), path))
+    except RecursionError:
+        raise Invalid(f"{path} is nested too deeply, or an alias in it refers to itself") from None
+
+
+def _draft(document: Value) -> Draft:
+    draft = Draft()
     if not document.is_mapping:
         return Draft(allow=_patterns(document))
     for name, value in _entries(document):

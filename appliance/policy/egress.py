@@ -36,11 +36,7 @@ class Rule(msgspec.Struct, frozen=True, array_like=True):
     expires: float | None = None
 
     def __str__(self) -> str:
-        until = (
-            f", until {datetime.fromtimestamp(self.expires, UTC):%Y-%m-%d %H:%M:%S} UTC"
-            if self.expires
-            else ""
-        )
+        until = f", until {datetime.fromtimestamp(self.expires, UTC):%Y-%m-%d %H:%M:%S} UTC" if self.expires else ""
         return f"{self.effect} {authority(self.host, self.port)} ({self.origin}{until})"
 
     def covers(self, port: int | None) -> bool:
@@ -135,9 +131,7 @@ class EgressPolicy:
         if allowing:
             return Decision("allow", f"{shown} is on the allowlist", str(allowing), allowing.expires)
         unlisted = (
-            f"{host} is allowed, but not on port {port}"
-            if listed_elsewhere
-            else f"{shown} is not on the allowlist"
+            f"{host} is allowed, but not on port {port}" if listed_elsewhere else f"{shown} is not on the allowlist"
         )
         if subject.mode == "observe":
             return Decision("observe", f"{unlisted}; deny mode would refuse it", "egress.mode observe")

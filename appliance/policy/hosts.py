@@ -19,8 +19,17 @@ _NAME = re.compile(r"(?:(?!-)[a-z0-9_-]{1,63}(?<!-)\.)*(?!-)[a-z0-9_-]{1,63}(?<!
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
 _AUTHORITY = re.compile(r"(\[[^\]]*\]|[^:]*)(?::([0-9]{1,5}))?")
 _URL = re.compile(r"(?:([a-zA-Z][a-zA-Z0-9+.-]*)://)?([^/?#]*)(.*)", re.DOTALL)
-_SCHEME_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443, "ssh": 22, "postgres": 5432,
-                 "postgresql": 5432, "mysql": 3306, "redis": 6379}  # fmt: skip
+_SCHEME_PORTS = {
+    "http": 80,
+    "ws": 80,
+    "https": 443,
+    "wss": 443,
+    "ssh": 22,
+    "postgres": 5432,
+    "postgresql": 5432,
+    "mysql": 3306,
+    "redis": 6379,
+}
 
 
 def _invalid(text: str, why: str) -> Invalid:
@@ -139,7 +148,7 @@ def _public_suffixes() -> frozenset[str]:
     """Each public suffix and each name above one: *.amazonaws.com would cover s3.amazonaws.com."""
     from publicsuffixlist import PSLFILE
 
-    found = set()
+    found: set[str] = set()
     with open(PSLFILE, encoding="utf-8") as lines:  # noqa: PTH123
         for line in lines:
             if line.strip() and not line.startswith(("//", "!")):
@@ -160,9 +169,7 @@ def parse_patterns(text: str) -> list[Pattern]:
                 except Invalid as error:
                     raise Invalid(f"line {number}: {error}" if len(lines) > 1 else str(error)) from None
                 if len(patterns) > MOST_RULES:
-                    raise Invalid(
-                        f"the list is over the limit of {MOST_RULES} rules; a wildcard can stand for many"
-                    )
+                    raise Invalid(f"the list is over the limit of {MOST_RULES} rules; a wildcard can stand for many")
     if not patterns:
         raise Invalid("no host is named")
     return list(patterns)

@@ -59,8 +59,9 @@ class Layers:
     def trait(self, name: str) -> str:
         """The strictest that any layer's profile asks for: guarded under metered still needs a budget."""
         values = TRAITS[name]
-        return max((_PROFILES[stated.value].get(name, values[0]) for stated in self._stated("profile")),
-                   key=values.index)  # fmt: skip
+        return max(
+            (_PROFILES[stated.value].get(name, values[0]) for stated in self._stated("profile")), key=values.index
+        )
 
     def looser_than(self, other: "Layers") -> bool:
         """Whether any setting that is in force has moved toward its loose end."""

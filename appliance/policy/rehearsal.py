@@ -74,17 +74,13 @@ def attempts(lines: Iterable[bytes], since: datetime) -> Iterator[tuple[Attempt,
         try:
             line = decode(text)
         except ValueError as error:
-            raise Unavailable(
-                f"the record has an unreadable line ({error}); see `appliance audit verify`"
-            ) from None
+            raise Unavailable(f"the record has an unreadable line ({error}); see `appliance audit verify`") from None
         if line.type in ("egress.open", "egress.refuse") and line.time >= since and line.host and line.port:
             who = (line.actor, line.workspace or "", line.workspace_id or "")
             yield Attempt(*who, Host(line.host), line.port, line.outcome), line.count
 
 
-def _judged(
-    stated: Stated, recorded: Iterable[tuple[Attempt, int]]
-) -> Iterator[tuple[Attempt, int, Decision]]:
+def _judged(stated: Stated, recorded: Iterable[tuple[Attempt, int]]) -> Iterator[tuple[Attempt, int, Decision]]:
     """Each different attempt, with its count and what the policy now says of it."""
     totals: Counter[Attempt] = Counter()
     for attempt, count in recorded:
@@ -106,17 +102,12 @@ def suggest(stated: Stated, recorded: Iterable[tuple[Attempt, int]]) -> list[Sug
     """Exact hosts only: a wildcard would allow names that nobody was seen to need."""
     connections: Counter[str] = Counter()
     workspaces: dict[str, set[str]] = {}
-    for attempt, count, decision in _judged(
-        stated, (found for found in recorded if found[0].outcome == "observe")
-    ):
+    for attempt, count, decision in _judged(stated, (found for found in recorded if found[0].outcome == "observe")):
         if decision.askable or decision.outcome == "observe":
             pattern = str(Pattern(attempt.host, None if attempt.port in WEB_PORTS else attempt.port))
             connections[pattern] += count
             workspaces.setdefault(pattern, set()).add(attempt.workspace)
-    return [
-        Suggestion(pattern, count, sorted(workspaces[pattern]))
-        for pattern, count in connections.most_common()
-    ]
+    return [Suggestion(pattern, count, sorted(workspaces[pattern])) for pattern, count in connections.most_common()]
 
 
 def rehearse(stated: Stated, draft: Draft, recorded: Iterable[tuple[Attempt, int]]) -> list[Finding]:
@@ -132,9 +123,7 @@ def rehearse(stated: Stated, draft: Draft, recorded: Iterable[tuple[Attempt, int
         for attempt, count, decision in _judged(_amended(stated, draft), recorded)
         if decision.outcome == "deny"
     ]
-    return sorted(
-        findings, key=lambda found: (found.was == "deny", found.who, found.workspace, -found.connections)
-    )
+    return sorted(findings, key=lambda found: (found.was == "deny", found.who, found.workspace, -found.connections))
 
 
 def _amended(stated: Stated, draft: Draft) -> Stated:

@@ -40,7 +40,5 @@ def parse_key(text: str) -> Setting:
 def parse_value(setting: Setting, text: str) -> str:
     value = text.strip().lower()
     if value not in setting.values:
-        raise Invalid(
-            f"{text[:80]!r} is not a value of {setting.key}: {nearest(value, list(setting.values))}"
-        )
+        raise Invalid(f"{text[:80]!r} is not a value of {setting.key}: {nearest(value, list(setting.values))}")
     return value

@@ -17,8 +17,15 @@ Headers = list[tuple[bytes, bytes]]
 
 _CONNECT = re.compile(rb"CONNECT ([!-~]+) HTTP/1\.[01]\r?\n")
 _ABSOLUTE = re.compile(rb"(?i:http)://([^/?#]*)(.*)")
-_HOP_BY_HOP = {b"connection", b"keep-alive", b"proxy-authorization", b"proxy-authenticate", b"proxy-connection",
-               b"te", b"upgrade"}  # fmt: skip
+_HOP_BY_HOP = {
+    b"connection",
+    b"keep-alive",
+    b"proxy-authorization",
+    b"proxy-authenticate",
+    b"proxy-connection",
+    b"te",
+    b"upgrade",
+}
 _FRAMING = {b"content-length", b"transfer-encoding", b"host"}
 
 
@@ -58,9 +65,7 @@ def parse_target(target: bytes, headers: Iterable[tuple[bytes, bytes]], dialled_
 
 
 def _tokens(headers: Headers, name: bytes) -> set[bytes]:
-    return {
-        token.strip() for key, value in headers if key.lower() == name for token in value.lower().split(b",")
-    }
+    return {token.strip() for key, value in headers if key.lower() == name for token in value.lower().split(b",")}
 
 
 def wants_websocket(headers: Headers) -> bool:
@@ -81,10 +86,7 @@ def end_to_end(headers: Headers) -> Headers:
 
 
 def forwarded_headers(headers: Headers, target: Target) -> Headers:
-    return [
-        (b"Host", target.authority),
-        *(header for header in end_to_end(headers) if header[0].lower() != b"host"),
-    ]
+    return [(b"Host", target.authority), *(header for header in end_to_end(headers) if header[0].lower() != b"host")]
 
 
 def text_reply(status: int, text: str) -> bytes:

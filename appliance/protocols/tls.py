@@ -71,9 +71,6 @@ def _server_name(hello: bytes) -> str | None:
 
 def _only_name(extension: bytes) -> str:
     name = extension[5:]
-    if (
-        extension[:5] != (len(name) + 3 & 0xFFFF).to_bytes(2) + b"\0" + len(name).to_bytes(2)
-        or not name.isascii()
-    ):
+    if extension[:5] != (len(name) + 3 & 0xFFFF).to_bytes(2) + b"\0" + len(name).to_bytes(2) or not name.isascii():
         raise BadHello("its server name is not one ASCII host name")
     return name.decode()

@@ -28,9 +28,7 @@ class Appended(Message):
 REPLIES = decoder_for(Appended)
 
 
-def ask(
-    request: Append | Checkpoint, patience: float = RESTART_SECONDS, timeout: float = 10
-) -> dict[str, str]:
+def ask(request: Append | Checkpoint, patience: float = RESTART_SECONDS, timeout: float = 10) -> dict[str, str]:
     """Return the chains that could not be written, each with its reason."""
     deadline = time.monotonic() + patience
     while True:
@@ -41,9 +39,7 @@ def ask(
                 return reply.refused
         except OSError as error:
             if time.monotonic() >= deadline:
-                raise Unavailable(
-                    f"the audit daemon is not answering ({error}); see `appliance status`"
-                ) from error
+                raise Unavailable(f"the audit daemon is not answering ({error}); see `appliance status`") from error
             time.sleep(0.05)
 
 

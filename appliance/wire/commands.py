@@ -55,15 +55,18 @@ class Command:
             stdin = os.dup(self.streams[0]) if self._on_terminal else self.streams[0]
             threading.Thread(target=copy, args=[stdin], daemon=True).start()
 
-    def signal(self, number: int) -> None:
+    def signal(self, number: int) -> bool:
+        """Return whether it could be passed on, which it cannot once the command has ended or hostd restarted."""
         with suppress(OSError):
             self._channel.send(hostd.Signal(number))
+            return True
+        return False
 
     def follow(self, sinks: Sequence[Sink], seconds: float | None = None) -> hostd.Exited:
         """Pass output to the sinks until the command ends. A sink that raises BrokenPipeError passes that on."""
         by_stream = dict(zip(self._outputs, sinks, strict=False))
         poller = select.poll()
-        for descriptor in (*by_stream, self._channel.connection):
+        for descriptor in (*by_stream, self._channel.connection.fileno()):
             poller.register(descriptor, select.POLLIN)
         deadline = None if seconds is None else time.monotonic() + seconds
         linger, lingered_bytes = LINGER_SECONDS, 0

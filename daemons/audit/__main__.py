@@ -33,9 +33,7 @@ class Sender(MessageProtocol):
         self._chains = chains
 
     def connectionMade(self) -> None:
-        self._source, self._permitted = SOURCES.get(
-            peer_name(self.transport.getHandle()) or "", ("", frozenset())
-        )
+        self._source, self._permitted = SOURCES.get(peer_name(self.transport.getHandle()) or "", ("", frozenset()))
         if not self._source:
             self.transport.abortConnection()
 
@@ -51,18 +49,14 @@ class Sender(MessageProtocol):
         if not kinds:
             self._reply(self._chains.problems())
         elif not kinds <= self._permitted:
-            self._reply(
-                {event.chain: f"{self._source} may not write such events" for event in message.events}
-            )
+            self._reply({event.chain: f"{self._source} may not write such events" for event in message.events})
         elif kinds.isdisjoint(SYNCED_BEFORE_REPLY):
             self._reply(self._chains.append(message.events, self._source))
         else:
             refused = self._chains.append(message.events, self._source)
             chains = {event.chain for event in message.events}
             self._chains.sync().addCallback(
-                lambda failed: self._reply(
-                    refused | {chain: failed[chain] for chain in chains & failed.keys()}
-                )
+                lambda failed: self._reply(refused | {chain: failed[chain] for chain in chains & failed.keys()})
             )
 
     def _reply(self, refused: dict[str, str]) -> None:
@@ -74,9 +68,7 @@ def assemble(reactor: Reactor) -> None:
     chains = Chains(reactor, paths.CHAINS, paths.CHECKPOINTS, sign, deferToThread)
     with listen(paths.AUDIT_SOCKET, 0o666) as listener:
         listener.setblocking(False)
-        reactor.adoptStreamPort(
-            listener.fileno(), socket.AF_UNIX, Factory.forProtocol(lambda: Sender(chains))
-        )
+        reactor.adoptStreamPort(listener.fileno(), socket.AF_UNIX, Factory.forProtocol(lambda: Sender(chains)))
     # Signs what a crash left unsigned, and finds a damaged chain before its next event does.
     reactor.callLater(1, chains.checkpoint)
     every(reactor, CHECKPOINT_SECONDS, chains.checkpoint)

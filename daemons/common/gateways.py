@@ -3,7 +3,8 @@
 import logging
 import socket
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from twisted.internet.interfaces import IFileDescriptorReceiver, IReadDescriptor
@@ -55,7 +56,7 @@ class _Listener:
     def __init__(self, reactor: Reactor, org_id: str, listener: socket.socket, serve: Serve) -> None:
         self._reactor = reactor
         self._socket = listener
-        self._turn = lambda: serve(org_id, listener)
+        self._turn = partial(serve, org_id, listener)
         self._reader = Reader(listener.fileno(), self._turn)
         listener.setblocking(False)
         reactor.addReader(self._reader)
@@ -76,7 +77,7 @@ class Gateways:
         self,
         reactor: Reactor,
         tenants: Tenants[Any],
-        servers: dict[str, Serve],
+        servers: Mapping[str, Serve],
         other_messages: Callable[[Answer | Announce], None] = lambda _: None,
     ) -> None:
         self.tenants = tenants
@@ -121,8 +122,7 @@ class Gateways:
                 replaced.close()
             if sockets:
                 self._serving[org_id] = [
-                    _Listener(self._reactor, org_id, listener, self._servers[name])
-                    for name, listener in sockets
+                    _Listener(self._reactor, org_id, listener, self._servers[name]) for name, listener in sockets
                 ]
                 self._drain(org_id)
 

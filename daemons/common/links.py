@@ -10,13 +10,7 @@ from twisted.application.internet import ClientService
 from twisted.internet.endpoints import UNIXClientEndpoint
 from twisted.internet.protocol import Factory
 from twisted.internet.task import LoopingCall
-from twisted.logger import (
-    FilteringLogObserver,
-    LogLevel,
-    LogLevelFilterPredicate,
-    STDLibLogObserver,
-    globalLogBeginner,
-)
+from twisted.logger import FilteringLogObserver, LogLevel, LogLevelFilterPredicate, STDLibLogObserver, globalLogBeginner
 from twisted.protocols.basic import Int32StringReceiver
 
 from appliance.wire.codec import LARGEST_FRAME, Message, encode
@@ -36,7 +30,7 @@ class MessageProtocol(Int32StringReceiver):
     transport: Any
 
     def send(self, message: Message) -> None:
-        self.sendString(encode(message))
+        self.sendString(encode(message))  # type: ignore[no-untyped-call]
 
     def stringReceived(self, string: bytes) -> None:
         self.receive(self.decoder.decode(string))

@@ -68,11 +68,7 @@ class Tenant:
 
     def report(self, host: str, port: int | None, reason: str, askable: bool) -> None:
         """Tell control, which opens an approval request and can explain the failure to the developer."""
-        if (
-            self.office.to_control
-            and self.subject.workspace_id
-            and self._reports.take(self.office.monotonic())
-        ):
+        if self.office.to_control and self.subject.workspace_id and self._reports.take(self.office.monotonic()):
             self.office.to_control(Refusal(self.subject.workspace_id, host, port, reason, askable))
 
     def revise(self) -> None:
@@ -99,9 +95,7 @@ class Tenants(Generic[T]):
         """Unknown sources share one tenant per organisation, which is refused everything."""
         tenant = self._known.get((org_id, address)) or self._strangers.get(org_id)
         if tenant is None:
-            tenant = self._strangers[org_id] = self._make(
-                self.gateways.get(org_id) or Gateway(org_id), Subject()
-            )
+            tenant = self._strangers[org_id] = self._make(self.gateways.get(org_id) or Gateway(org_id), Subject())
         return tenant
 
     def all(self) -> list[T]:

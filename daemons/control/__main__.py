@@ -53,8 +53,15 @@ async def main() -> None:
     operator_socket = listen(paths.OPERATOR_SOCKET, 0o600)
     services = assemble()
     feeding = asyncio.create_task(feed_while_responsive(services))
-    config = uvicorn.Config(app.create(services), log_config=None, access_log=False, lifespan="off", ws="none",
-                            proxy_headers=False, timeout_graceful_shutdown=3)  # fmt: skip
+    config = uvicorn.Config(
+        app.create(services),
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        timeout_graceful_shutdown=3,
+    )
     await uvicorn.Server(config).serve([operator_socket])
     feeding.cancel()
 

@@ -39,9 +39,7 @@ class Context:
         return bool(self.ask_hostd(verb, hostd.Done).changed)
 
     def survey(self, patience: float = hostd.RESTART_SECONDS) -> hostd.Surveyed:
-        surveyed: hostd.Surveyed = self.ask_hostd(
-            hostd.Survey(), hostd.Surveyed, timeout=10, patience=patience
-        )
+        surveyed: hostd.Surveyed = self.ask_hostd(hostd.Survey(), hostd.Surveyed, timeout=10, patience=patience)
         return surveyed
 
     def take_effect(self) -> None:

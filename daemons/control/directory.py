@@ -72,9 +72,7 @@ class Directory:
         if not orgs:
             raise NotFound("there is no organisation yet; make one with `appliance org create NAME`")
         if len(orgs) > 1:
-            raise Invalid(
-                f"there are several organisations; choose one with --org ({', '.join(o.name for o in orgs)})"
-            )
+            raise Invalid(f"there are several organisations; choose one with --org ({', '.join(o.name for o in orgs)})")
         return orgs[0]
 
     def org_of(self, org_id: str) -> Org:
@@ -107,10 +105,7 @@ class Directory:
         return found[0] if found else None
 
     def about(self, workspace: Workspace, actor: str) -> dict[str, Any]:
-        return self.org_of(workspace.org_id).by(actor) | {
-            "workspace": workspace.name,
-            "workspace_id": workspace.id,
-        }
+        return self.org_of(workspace.org_id).by(actor) | {"workspace": workspace.name, "workspace_id": workspace.id}
 
     def _only(self, rows: list[Row], org_name: str, what: str, listing: str) -> Row:
         names = {org.id: org.name for org in self.orgs(org_name)}

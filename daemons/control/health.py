@@ -46,9 +46,7 @@ def _check_host(services: Services, found: hostd.Surveyed, health: Health) -> No
     health.pool_bytes, health.pool_free_bytes = found.pool_bytes, found.pool_free_bytes
     health.problems += found.problems
     health.problems += (
-        f"the network of {name} is not up yet"
-        for org_id, name in names.items()
-        if org_id not in found.networks
+        f"the network of {name} is not up yet" for org_id, name in names.items() if org_id not in found.networks
     )
     for workspace in workspaces:
         name, running = f"{names.get(workspace.org_id)}/{workspace.name}", found.running.get(workspace.id)
@@ -63,6 +61,4 @@ def _check_host(services: Services, found: hostd.Surveyed, health: Health) -> No
                 "it and delete files in it"
             )
     unknown = set(found.volumes) - {workspace.id for workspace in workspaces}
-    health.warnings += (
-        f"the volume {volume} belongs to no known workspace, and is kept" for volume in sorted(unknown)
-    )
+    health.warnings += (f"the volume {volume} belongs to no known workspace, and is kept" for volume in sorted(unknown))

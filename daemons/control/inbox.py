@@ -15,9 +15,7 @@ from daemons.common.threads import KeyedLocks
 from daemons.control.context import Context
 from daemons.control.directory import Actor, Org, Workspace
 
-_OF_PRESENT_WORKSPACE = (
-    "workspace_id IN (SELECT id FROM workspaces WHERE state NOT IN ('removing', 'removed'))"
-)
+_OF_PRESENT_WORKSPACE = "workspace_id IN (SELECT id FROM workspaces WHERE state NOT IN ('removing', 'removed'))"
 
 
 class Request(NamedTuple):
@@ -66,9 +64,7 @@ class Inbox:
             "SELECT * FROM requests WHERE workspace_id = ? AND kind = ? AND subject = ? "
             "AND (state = 'pending' OR (state = 'denied' AND decided > ?))"
         )
-        found = self._store.rows(
-            Request, statement, workspace.id, kind, subject, time.time() - DENIAL_SECONDS
-        )
+        found = self._store.rows(Request, statement, workspace.id, kind, subject, time.time() - DENIAL_SECONDS)
         return found[0] if found else None
 
     def pending_of(self, workspace: Workspace) -> list[Request]:
@@ -79,14 +75,20 @@ class Inbox:
     def ask(self, workspace: Workspace, kind: str, subject: str, summary: str) -> None:
         """Open a request, unless the same one stands or the workspace has used up its share of the inbox."""
         with self._store.transaction():
-            if (
-                self.standing(workspace, kind, subject)
-                or len(self.pending_of(workspace)) >= MOST_PENDING_PER_WORKSPACE
-            ):
+            if self.standing(workspace, kind, subject) or len(self.pending_of(workspace)) >= MOST_PENDING_PER_WORKSPACE:
                 return
             owner = self._directory.owner(workspace)
-            request = Request(new_id("req"), workspace.org_id, kind, workspace.id, workspace.owner_id, subject, summary,
-                              "pending", time.time())  # fmt: skip
+            request = Request(
+                new_id("req"),
+                workspace.org_id,
+                kind,
+                workspace.id,
+                workspace.owner_id,
+                subject,
+                summary,
+                "pending",
+                time.time(),
+            )
             about = self._directory.about(workspace, owner.email if owner else OPERATOR)
             with self._context.journal.change(
                 [ApprovalRequested(**about, reason=summary, request=request.id, kind=kind)], False
@@ -108,15 +110,19 @@ class Inbox:
         org = self._directory.org_of(request.org_id)
         # A chat service that previews links would fetch a name of the workspace's choosing, so it is quoted.
         text = f"`{request.summary}`\nTo grant it: `appliance approvals allow {request.id}`"
-        fields = {"id": request.id, "kind": request.kind, "org": org.name, "workspace": self.workspace(request).name,
-                  "subject": request.subject, "summary": request.summary}  # fmt: skip
+        fields = {
+            "id": request.id,
+            "kind": request.kind,
+            "org": org.name,
+            "workspace": self.workspace(request).name,
+            "subject": request.subject,
+            "summary": request.summary,
+        }
         return json.dumps({"text": text, "unfurl_links": False, "unfurl_media": False, **fields}).encode()
 
     def check_may_decide(self, actor: Actor, request: Request, state: str) -> None:
         if actor.member_id is not None:
-            statement = (
-                "SELECT 1 FROM members WHERE id = ? AND org_id = ? AND role = 'admin' AND NOT suspended"
-            )
+            statement = "SELECT 1 FROM members WHERE id = ? AND org_id = ? AND role = 'admin' AND NOT suspended"
             if not self._store.value(statement, actor.member_id, request.org_id):
                 raise Forbidden("only an admin of the organisation can decide its requests")
             if actor.member_id == request.requester_id and state == "allowed":

@@ -56,9 +56,7 @@ class Journal:
     def flush(self) -> None:
         with self._flushing:
             after = 0
-            while rows := self._store.execute(
-                "SELECT * FROM outbox WHERE id > ? ORDER BY id LIMIT ?", after, _BATCH
-            ):
+            while rows := self._store.execute("SELECT * FROM outbox WHERE id > ? ORDER BY id LIMIT ?", after, _BATCH):
                 events = {number: _decode(encoded) for number, encoded in rows}
                 refused = self._ask_audit(Append(list(events.values())))
                 with self._store.transaction():

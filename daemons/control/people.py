@@ -4,14 +4,7 @@ import json
 import time
 from contextlib import suppress
 
-from appliance.audit.events import (
-    PLATFORM_CHAIN,
-    AnyEvent,
-    InventoryApplied,
-    MemberChanged,
-    OrgCreated,
-    OrgRemoved,
-)
+from appliance.audit.events import PLATFORM_CHAIN, AnyEvent, InventoryApplied, MemberChanged, OrgCreated, OrgRemoved
 from appliance.errors import Conflict, Forbidden, NotFound
 from appliance.names import new_id, parse_email, parse_name
 from appliance.wire import hostd
@@ -47,8 +40,7 @@ class People:
             if any(existing.name == org.name for existing in self._directory.orgs()):
                 raise Conflict(f"there is already an organisation named {org.name}")
             events = [
-                OrgCreated(**org.by(actor.name) | {"chain": chain}, org_id=org.id)
-                for chain in (PLATFORM_CHAIN, org.id)
+                OrgCreated(**org.by(actor.name) | {"chain": chain}, org_id=org.id) for chain in (PLATFORM_CHAIN, org.id)
             ]
             with self._context.journal.change(events, waits=True):
                 self._store.put("orgs", org)
@@ -61,13 +53,10 @@ class People:
         with self._context.granting:
             statement = "SELECT name FROM workspaces WHERE org_id = ? AND state != 'removed' ORDER BY name"
             if names := [name for (name,) in self._store.execute(statement, org.id)]:
-                raise Conflict(
-                    f"{org.name} still has workspaces ({', '.join(names[:10])}); remove them first"
-                )
+                raise Conflict(f"{org.name} still has workspaces ({', '.join(names[:10])}); remove them first")
             credentials = self._context.ask_hostd(hostd.ListCredentials(org.id), hostd.Credentials).updated
             events = [
-                OrgRemoved(**org.by(actor.name) | {"chain": chain}, org_id=org.id)
-                for chain in (PLATFORM_CHAIN, org.id)
+                OrgRemoved(**org.by(actor.name) | {"chain": chain}, org_id=org.id) for chain in (PLATFORM_CHAIN, org.id)
             ]
             # Credentials first: once the row is gone, nothing would come back for them.
             for name in credentials:
@@ -91,9 +80,7 @@ class People:
             if before and actor != _INVENTORY:
                 self._require_unpinned(org, before)
             after = (
-                before._replace(role=role)
-                if before
-                else Member(new_id("mem"), org.id, email, role, False, time.time())
+                before._replace(role=role) if before else Member(new_id("mem"), org.id, email, role, False, time.time())
             )
             with self._context.journal.change([self._event(actor, before, after)], waits=True):
                 if before:
@@ -115,19 +102,12 @@ class People:
 
     def remove_member(self, actor: Actor, member: Member) -> None:
         self._require_unpinned(self._directory.org_of(member.org_id), member)
-        with (
-            self._context.granting,
-            self._context.journal.change([self._event(actor, member, None)], waits=False),
-        ):
+        with self._context.granting, self._context.journal.change([self._event(actor, member, None)], waits=False):
             if owned := self._owned(member):
                 names = ", ".join(workspace.name for workspace in owned[:10])
-                raise Conflict(
-                    f"{member.email} still owns workspaces ({names}); remove them, or suspend the member"
-                )
+                raise Conflict(f"{member.email} still owns workspaces ({names}); remove them, or suspend the member")
             for table in ("settings", "rules"):
-                self._store.execute(
-                    f"DELETE FROM {table} WHERE org_id = ? AND scope = ?", member.org_id, member.id
-                )
+                self._store.execute(f"DELETE FROM {table} WHERE org_id = ? AND scope = ?", member.org_id, member.id)
             self._store.execute("DELETE FROM members WHERE id = ?", member.id)
             self._context.policies.rules_changed(member.org_id)
         self._context.take_effect()
@@ -144,8 +124,13 @@ class People:
     def _event(self, actor: Actor, before: Member | None, after: Member | None) -> AnyEvent:
         member = before or after
         assert member
-        return MemberChanged(**self._directory.org_of(member.org_id).by(actor.name), member=member.email,
-                             member_id=member.id, before=_standing(before), after=_standing(after))  # fmt: skip
+        return MemberChanged(
+            **self._directory.org_of(member.org_id).by(actor.name),
+            member=member.email,
+            member_id=member.id,
+            before=_standing(before),
+            after=_standing(after),
+        )
 
     def apply_inventory(self) -> None:
         """Add what the inventory states. What it does not state is left as it is."""
@@ -169,10 +154,7 @@ class People:
             *(f"deny {pattern}" for pattern in (pinned.deny if pinned else ())),
             *(f"preset {name}: {' '.join(patterns)}" for name, patterns in config.presets.items()),
             f"default presets: {' '.join(config.default_presets)}",
-            *(
-                f"private destination {grant}"
-                for grant in [*network.private_destinations, *network.private_hosts]
-            ),
+            *(f"private destination {grant}" for grant in [*network.private_destinations, *network.private_hosts]),
         ]
         before, after = set(json.loads(org.pinned)), set(lines)
         if before != after:

@@ -35,9 +35,7 @@ class Policies:
     def layers(self, org: Org, member_id: str | None = None) -> Layers:
         def stated(scope: str) -> dict[str, str]:
             return dict(
-                self._store.execute(
-                    "SELECT key, value FROM settings WHERE org_id = ? AND scope = ?", org.id, scope
-                )
+                self._store.execute("SELECT key, value FROM settings WHERE org_id = ? AND scope = ?", org.id, scope)
             )
 
         pinned = self.pinned(org)
@@ -45,9 +43,7 @@ class Policies:
 
     def presets(self, org: Org) -> dict[str, bool]:
         chosen = dict(self._store.execute("SELECT name, enabled FROM presets WHERE org_id = ?", org.id))
-        return {
-            name: bool(chosen.get(name, name in self.config.default_presets)) for name in self.config.presets
-        }
+        return {name: bool(chosen.get(name, name in self.config.default_presets)) for name in self.config.presets}
 
     def rules_changed(self, org_id: str) -> None:
         """To be called inside the transaction that changes them."""
@@ -58,9 +54,7 @@ class Policies:
             if org.id not in self._compiled:
                 rules = self._rules(org)
                 rule_set = RuleSet(rules, self._service_addresses(org, rules))
-                self._compiled[org.id] = Compiled(
-                    rules, EgressPolicy(rule_set), msgspec.msgpack.encode(rule_set)
-                )
+                self._compiled[org.id] = Compiled(rules, EgressPolicy(rule_set), msgspec.msgpack.encode(rule_set))
             return self._compiled[org.id]
 
     def _rules(self, org: Org) -> list[Rule]:
@@ -91,9 +85,7 @@ class Policies:
             ):
                 slots[rule.host] = len(slots)
                 self._store.put("service_addresses", (org.id, rule.host, slots[rule.host]))
-            addresses[rule.host] = (
-                service_address(slots[rule.host]) if rule.host in slots else ANY_PORT_ADDRESS
-            )
+            addresses[rule.host] = service_address(slots[rule.host]) if rule.host in slots else ANY_PORT_ADDRESS
         return addresses
 
     def subject(self, org: Org, member: Member | None, workspace: Workspace | None = None) -> Subject:

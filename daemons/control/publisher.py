@@ -48,9 +48,7 @@ class _Subscriber:
 
 
 class Publisher:
-    def __init__(
-        self, store: Store, directory: Directory, policies: Policies, kill: Callable[[str], object]
-    ) -> None:
+    def __init__(self, store: Store, directory: Directory, policies: Policies, kill: Callable[[str], object]) -> None:
         self.reports: queue.Queue[Refusal | Why] = queue.Queue(_MOST_UNREAD_REPORTS)
         self._store = store
         self._directory = directory
@@ -105,9 +103,7 @@ class Publisher:
             try:
                 self._kill(name)
             except Unavailable as error:
-                raise Unavailable(
-                    f"the change is saved, but {name} has not confirmed it and {error}"
-                ) from error
+                raise Unavailable(f"the change is saved, but {name} has not confirmed it and {error}") from error
 
     def health(self) -> dict[str, str | None]:
         """What is wrong with each enforcing daemon, or None."""

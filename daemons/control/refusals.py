@@ -52,26 +52,19 @@ class Refusals:
         if len(recent) > REMEMBERED_PER_WORKSPACE:
             del recent[next(iter(recent))]
         # Decided again, since a grant may have come between the refusal and its report.
-        if (
-            refusal.askable
-            and self._context.policies.decide(workspace, Host(wanted.host), refusal.port).askable
-        ):
+        if refusal.askable and self._context.policies.decide(workspace, Host(wanted.host), refusal.port).askable:
             owner = self._directory.owner(workspace)
             asker = f"{workspace.name} ({owner.email})" if owner else workspace.name
             self._inbox.ask(workspace, KIND, str(wanted), f"workspace {asker} asks to reach {wanted}")
 
-    def grant(
-        self, actor: Actor, request: Request, reach: Reach, seconds: float | None, port: int | None
-    ) -> str:
+    def grant(self, actor: Actor, request: Request, reach: Reach, seconds: float | None, port: int | None) -> str:
         """Return the rule that was made."""
         self._inbox.check_may_decide(actor, request, "allowed")
         workspace, org = self._inbox.workspace(request), self._directory.org_of(request.org_id)
         owner = self._directory.owner(workspace)
         if reach == "member" and owner is None:
             raise Invalid(f"{workspace.name} has no owner; grant it for the workspace or the organisation")
-        scope = {"workspace": Scope(workspace=workspace), "member": Scope(member=owner), "org": Scope()}[
-            reach
-        ]
+        scope = {"workspace": Scope(workspace=workspace), "member": Scope(member=owner), "org": Scope()}[reach]
         wanted = parse_pattern(request.subject)
         (rule,) = scope.rules("allow", [wanted._replace(port=port or wanted.port)], seconds)
         changes = self._rules.plan(org, [rule], scope)
@@ -85,9 +78,7 @@ class Refusals:
         """Close the requests that a rule has since answered, one way or the other."""
         for request in (request for request in self._inbox.requests(org) if request.kind == KIND):
             host, port = parse_pattern(request.subject)
-            decision = self._context.policies.decide(
-                self._inbox.workspace(request), Host(host), port or WEB_PORTS[1]
-            )
+            decision = self._context.policies.decide(self._inbox.workspace(request), Host(host), port or WEB_PORTS[1])
             if decision.outcome != "observe" and not decision.askable:
                 with suppress(Conflict):
                     self._inbox.close(Actor(SYSTEM), request, "closed", f"settled by: {decision.rule}")
@@ -102,18 +93,11 @@ class Refusals:
                 return str(error)
             decision = self._context.policies.decide(workspace, host, asked.port or WEB_PORTS[1])
             lines = [f"{decision.outcome}: {decision.reason}", f"  Rule: {decision.rule}"]
-            past = [
-                self._entry(workspace, wanted, *recent[wanted]) for wanted in recent if wanted.host == host
-            ]
+            past = [self._entry(workspace, wanted, *recent[wanted]) for wanted in recent if wanted.host == host]
             return "\n".join(lines + past)
         for request in self._inbox.pending_of(workspace):
-            recent.setdefault(
-                parse_pattern(request.subject), (request.created, f"{request.subject} was refused", True)
-            )
-        entries = [
-            self._entry(workspace, wanted, *recent[wanted])
-            for wanted in sorted(recent, key=recent.__getitem__)
-        ]
+            recent.setdefault(parse_pattern(request.subject), (request.created, f"{request.subject} was refused", True))
+        entries = [self._entry(workspace, wanted, *recent[wanted]) for wanted in sorted(recent, key=recent.__getitem__)]
         return "\n".join(entries) or (
             "The gateway has refused this workspace nothing lately. Only named hosts can be reached: "
             "a connection straight to an address is refused by the firewall, and is not listed here."

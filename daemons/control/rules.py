@@ -38,9 +38,7 @@ class Scope(NamedTuple):
 
     def rules(self, effect: Effect, patterns: Iterable[Pattern], seconds: float | None) -> list[Rule]:
         expires = time.time() + seconds if seconds else None
-        return [
-            Rule(pattern.host, pattern.port, effect, self.origin, self.id, expires) for pattern in patterns
-        ]
+        return [Rule(pattern.host, pattern.port, effect, self.origin, self.id, expires) for pattern in patterns]
 
     @property
     def subject(self) -> Subject:
@@ -60,9 +58,7 @@ class Rules:
         self._policies = context.policies
 
     def _decide(self, org: Org, scope: Scope, pattern: Pattern) -> Decision:
-        return self._policies.compiled(org).policy.decide(
-            scope.subject, _sample(pattern), pattern.port, time.time()
-        )
+        return self._policies.compiled(org).policy.decide(scope.subject, _sample(pattern), pattern.port, time.time())
 
     def add(self, actor: Actor, org: Org, rules: Sequence[Rule], scope: Scope) -> None:
         changes = self.plan(org, rules, scope)
@@ -93,17 +89,11 @@ class Rules:
         for pattern in patterns:
             found = [rule for rule in by_host.get(pattern.host, []) if pattern.port in (None, rule.port)]
             if any(rule.origin == INVENTORY for rule in found):
-                other = (
-                    f", or override it with `appliance egress block {pattern}`" if effect == "allow" else ""
-                )
-                raise Forbidden(
-                    f"{INVENTORY} pins {pattern}; change it there and run `appliance install`{other}"
-                )
+                other = f", or override it with `appliance egress block {pattern}`" if effect == "allow" else ""
+                raise Forbidden(f"{INVENTORY} pins {pattern}; change it there and run `appliance install`{other}")
             if not found:
                 covering = self._still_allowed(org, scope, pattern) if effect == "allow" else None
-                raise NotFound(
-                    f"there is no such rule for {pattern}; {covering or 'see `appliance egress list`'}"
-                )
+                raise NotFound(f"there is no such rule for {pattern}; {covering or 'see `appliance egress list`'}")
             doomed |= dict.fromkeys(found)
         self._commit(actor, org, [(rule, None) for rule in doomed], waits=effect == "deny")
         notes = (self._still_allowed(org, scope, pattern) for pattern in patterns if effect == "allow")
@@ -119,15 +109,18 @@ class Rules:
         presets, name = self._policies.presets(org), name.strip().lower()
         if name not in presets:
             raise NotFound(f"there is no preset named {name[:80]!r}: {nearest(name, list(presets))}")
-        event = SettingChanged(**org.by(actor.name), key=f"egress.presets.{name}", member=None,
-                               before=str(presets[name]).lower(), after=str(enabled).lower())  # fmt: skip
+        event = SettingChanged(
+            **org.by(actor.name),
+            key=f"egress.presets.{name}",
+            member=None,
+            before=str(presets[name]).lower(),
+            after=str(enabled).lower(),
+        )
         with self._context.journal.change([event], waits=enabled):
             self._store.put("presets", (org.id, name, enabled), "REPLACE")
             for written in self._context.config.presets[name] if enabled else ():
                 host, port = parse_pattern(written)
-                self._store.execute(
-                    f"DELETE FROM rules WHERE {_MATCHING}", org.id, host, port or 0, "", "omit"
-                )
+                self._store.execute(f"DELETE FROM rules WHERE {_MATCHING}", org.id, host, port or 0, "", "omit")
             self._policies.rules_changed(org.id)
         self._context.take_effect()
 
@@ -138,9 +131,7 @@ class Rules:
             org = self._context.directory.org_of(org_id)
             with self._store.transaction():
                 changes = [(rule, None) for rule in self._stored(org) if rule.expires and rule.expires <= now]
-                with self._context.journal.change(
-                    events_for(Actor(SYSTEM), org, changes, "it expired"), waits=False
-                ):
+                with self._context.journal.change(events_for(Actor(SYSTEM), org, changes, "it expired"), waits=False):
                     self.write(org, changes)
             self._context.publisher.publish()
 
@@ -158,9 +149,7 @@ class Rules:
             if after:
                 self._store.put("rules", (org.id, *_key(after), after.origin, after.expires), "REPLACE")
             elif before and before.origin.startswith(PRESET):
-                self._store.put(
-                    "rules", (org.id, before.host, before.port or 0, "", "omit", "", None), "REPLACE"
-                )
+                self._store.put("rules", (org.id, before.host, before.port or 0, "", "omit", "", None), "REPLACE")
             elif before:
                 self._store.execute(f"DELETE FROM rules WHERE {_MATCHING}", org.id, *_key(before))
         self._policies.rules_changed(org.id)

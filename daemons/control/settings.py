@@ -27,14 +27,17 @@ class Settings:
             stated |= {} if value is None else {setting.key: value}
             after = replace(before, member=stated) if member else replace(before, organisation=stated)
             old, new = (layers.effective(setting.key).value for layers in (before, after))
-            event = SettingChanged(**org.by(actor.name), key=setting.key, member=member.email if member else None,
-                                   before=old, after=new, reason="" if value else "unset")  # fmt: skip
+            event = SettingChanged(
+                **org.by(actor.name),
+                key=setting.key,
+                member=member.email if member else None,
+                before=old,
+                after=new,
+                reason="" if value else "unset",
+            )
             with context.journal.change([event], waits=after.looser_than(before)):
                 context.store.execute(
-                    "DELETE FROM settings WHERE org_id = ? AND scope = ? AND key = ?",
-                    org.id,
-                    scope,
-                    setting.key,
+                    "DELETE FROM settings WHERE org_id = ? AND scope = ? AND key = ?", org.id, scope, setting.key
                 )
                 if value is not None:
                     context.store.put("settings", (org.id, scope, setting.key, value))

@@ -17,22 +17,16 @@ class Store:
     def __init__(self, path: Path) -> None:
         self._lock = threading.RLock()
         self._database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-        self._database.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON"
-        )
+        self._database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
         self._migrate(path)
 
     def _migrate(self, path: Path) -> None:
         scripts = sorted((files(__package__) / "migrations").iterdir(), key=lambda script: script.name)
         version = self.value("PRAGMA user_version")
         if version > len(scripts):
-            raise Unavailable(
-                f"{path} was written by a newer release (format {version}); install that release"
-            )
+            raise Unavailable(f"{path} was written by a newer release (format {version}); install that release")
         for number, script in enumerate(scripts[version:], version + 1):
-            self._database.executescript(
-                f"BEGIN; {script.read_text()}; PRAGMA user_version = {number}; COMMIT"
-            )
+            self._database.executescript(f"BEGIN; {script.read_text()}; PRAGMA user_version = {number}; COMMIT")
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

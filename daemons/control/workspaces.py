@@ -64,16 +64,18 @@ class Workspaces:
             raise Conflict(f"{org.name} already has a workspace named {name}")
         addresses = self._store.execute("SELECT address_slot FROM workspaces WHERE org_id = ?", org.id)
         address_slot = _lowest_free(addresses, WORKSPACES_PER_ORGANISATION, org.name)
-        uid_slot = _lowest_free(
-            self._store.execute("SELECT uid_slot FROM workspaces"), MOST_WORKSPACES, "this host"
-        )
+        uid_slot = _lowest_free(self._store.execute("SELECT uid_slot FROM workspaces"), MOST_WORKSPACES, "this host")
         owner_id = owner.id if owner else None
         workspace = Workspace(
             workspace_id, org.id, name, owner_id, image, address_slot, uid_slot, "creating", time.time()
         )
         self._require_active_owner(workspace)
-        event = WorkspaceCreated(**self._directory.about(workspace, actor.name), owner=owner.email if owner else None,
-                                 image=image, address=workspace_address(address_slot))  # fmt: skip
+        event = WorkspaceCreated(
+            **self._directory.about(workspace, actor.name),
+            owner=owner.email if owner else None,
+            image=image,
+            address=workspace_address(address_slot),
+        )
         with self._context.journal.change([event], waits=True):
             self._require_active_owner(workspace)
             self._store.put("workspaces", workspace)
@@ -87,10 +89,7 @@ class Workspaces:
     def start(self, actor: Actor, workspace: Workspace) -> Workspace:
         with self._locks.hold(workspace.id):
             self._require_active_owner(workspace)
-            if (
-                self._current(workspace).state != "running"
-                or workspace.id not in self._context.survey().running
-            ):
+            if self._current(workspace).state != "running" or workspace.id not in self._context.survey().running:
                 event = WorkspaceStarted(**self._directory.about(workspace, actor.name))
                 with self._context.journal.change([event], waits=True):
                     self._require_active_owner(workspace)
@@ -112,8 +111,7 @@ class Workspaces:
     def mark_stopped(self, actor: Actor, workspaces: list[Workspace], reason: str) -> None:
         awake = [workspace for workspace in workspaces if workspace.state == "running"]
         events = [
-            WorkspaceStopped(**self._directory.about(workspace, actor.name), reason=reason)
-            for workspace in awake
+            WorkspaceStopped(**self._directory.about(workspace, actor.name), reason=reason) for workspace in awake
         ]
         with self._context.journal.change(events, waits=False):
             for workspace in awake:
@@ -150,10 +148,7 @@ class Workspaces:
             return
         if workspace.state == "running" and found and found.sudo == self._spec(workspace).sudo:
             return
-        if (
-            workspace.id in self.problems
-            and time.monotonic() - self.problems[workspace.id][0] < RETRY_SECONDS
-        ):
+        if workspace.id in self.problems and time.monotonic() - self.problems[workspace.id][0] < RETRY_SECONDS:
             return
         with self._locks.hold(workspace.id, wait=False) as held:
             if not held or self._directory.workspace_of(workspace.id) != workspace:
@@ -172,9 +167,7 @@ class Workspaces:
             if workspace is None:
                 pass
             elif workspace.state in ("creating", "running"):
-                self._context.tell_hostd(
-                    hostd.StartWorkspace(self._spec(workspace), workspace.state == "creating")
-                )
+                self._context.tell_hostd(hostd.StartWorkspace(self._spec(workspace), workspace.state == "creating"))
                 self._set_state(workspace, "running", only_from="creating")
                 self._stop_if_suspended_meanwhile(workspace)
             elif workspace.state == "stopped":
@@ -198,9 +191,7 @@ class Workspaces:
             with self._store.transaction():
                 self._set_state(workspace, "removed")
                 if self._store.execute(
-                    "DELETE FROM rules WHERE org_id = ? AND scope = ? RETURNING 1",
-                    workspace.org_id,
-                    workspace.id,
+                    "DELETE FROM rules WHERE org_id = ? AND scope = ? RETURNING 1", workspace.org_id, workspace.id
                 ):
                     self._context.policies.rules_changed(workspace.org_id)
         elif any(self._context.publisher.health().values()):

@@ -23,6 +23,9 @@ _LARGEST_DATAGRAM = 4096
 
 class Stream(Int16StringReceiver, TimeoutMixin):
     transport: Any
+    sendString: Any
+    setTimeout: Any
+    resetTimeout: Any
 
     def __init__(self, asker: Asker) -> None:
         self._asker = asker

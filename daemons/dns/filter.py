@@ -60,8 +60,14 @@ class Asker(Tenant):
         key = (host or packet[12 : query.end], decision.rule)
         if not self.folder.absorbs(key, decision.outcome, self.office.monotonic()):
             shown = host or dns.name.Name(query.labels).to_text()
-            event = Lookup(**self.identity, outcome=decision.outcome, reason=decision.reason, host=shown,
-                           query_type=_type_name(query.type), rule=decision.rule)  # fmt: skip
+            event = Lookup(
+                **self.identity,
+                outcome=decision.outcome,
+                reason=decision.reason,
+                host=shown,
+                query_type=_type_name(query.type),
+                rule=decision.rule,
+            )
             self.folder.write(key, event)
             if decision.outcome == "deny" and host and not host.endswith(".arpa"):
                 self.report(host, None, decision.reason, decision.askable and "." in host)

@@ -75,19 +75,26 @@ class Dialler:
     def proxy_for(self, host: Host, port: int) -> tuple[Host, int] | None:
         if self._proxy is None:
             return None
-        names = [
-            written
-            for name in patterns_over(host)
-            for written in (authority(name, None), authority(name, port))
-        ]
+        names = [written for name in patterns_over(host) for written in (authority(name, None), authority(name, port))]
         return self._proxy if self._no_proxy.isdisjoint(names) else None
 
 
 class Dial:
     """One attempt to reach a host. It calls `then` once, unless it is cancelled first."""
 
-    __slots__ = ("_addresses", "_dialler", "_endpoint", "_host", "_org_id", "_plain_http", "_poller", "_port",
-                 "_proxy", "_then", "_timer")  # fmt: skip
+    __slots__ = (
+        "_addresses",
+        "_dialler",
+        "_endpoint",
+        "_host",
+        "_org_id",
+        "_plain_http",
+        "_poller",
+        "_port",
+        "_proxy",
+        "_then",
+        "_timer",
+    )
 
     def __init__(
         self,
@@ -139,13 +146,9 @@ class Dial:
 
     def _check(self, resolved: Resolved) -> None:
         dialler = self._dialler
-        objections = [
-            dialler.objection(self._host, address, dialler.own_addresses) for address in resolved.addresses
-        ]
+        objections = [dialler.objection(self._host, address, dialler.own_addresses) for address in resolved.addresses]
         permitted = [
-            address
-            for address, objection in zip(resolved.addresses, objections, strict=True)
-            if not objection
+            address for address, objection in zip(resolved.addresses, objections, strict=True) if not objection
         ]
         # An upstream proxy picks the address itself, so there every one must pass.
         if any(objections) and (self._proxy or not permitted):
@@ -176,11 +179,7 @@ class Dial:
             self._timer = self._dialler.clock.callLater(seconds, self._try_next, "it did not answer in time")
             endpoint.when_writable(lambda: self._answered(endpoint, address))  # noqa: B023
             return
-        target = (
-            f"the upstream proxy {authority(*self._proxy)}"
-            if self._proxy
-            else authority(self._host, self._port)
-        )
+        target = f"the upstream proxy {authority(*self._proxy)}" if self._proxy else authority(self._host, self._port)
         self._finish(Unreached(502, f"{target} could not be reached: {problem}"))
 
     def _answered(self, endpoint: Endpoint, address: str) -> None:

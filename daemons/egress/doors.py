@@ -46,9 +46,7 @@ def serve_transparent(tenants: Tenants[Guest], org_id: str, listener: socket.soc
         except OSError:
             return False
         try:
-            port, packed = struct.unpack_from(
-                "!2xH4s", connection.getsockopt(socket.SOL_IP, _SO_ORIGINAL_DST, 16)
-            )
+            port, packed = struct.unpack_from("!2xH4s", connection.getsockopt(socket.SOL_IP, _SO_ORIGINAL_DST, 16))
         except OSError:
             connection.close()
             continue

@@ -21,9 +21,7 @@ _NOT_HTTP = "this is neither valid HTTP nor TLS; another protocol needs a rule t
 
 
 class _Peer:
-    def __init__(
-        self, endpoint: Endpoint, role: type[h11.CLIENT] | type[h11.SERVER], passage: Passage | None
-    ) -> None:
+    def __init__(self, endpoint: Endpoint, role: type[h11.CLIENT] | type[h11.SERVER], passage: Passage | None) -> None:
         self.endpoint = endpoint
         self.state = h11.Connection(role, http.LARGEST_HEAD)
         self.passage = passage
@@ -118,7 +116,7 @@ class Forwarder:
             Deferred.fromCoroutine(self._pass_body(server))
             return await self._pass_response(server, with_credential=bool(proxy_headers))
         except (h11.ProtocolError, Invalid, OSError):
-            if self._server_is_reused and visit.wording:
+            if self._server_is_reused and self._client.state.our_state is h11.SEND_RESPONSE:
                 # The server closed an idle connection as we wrote to it. Clients retry when we do the same.
                 visit.close()
             else:
@@ -135,9 +133,7 @@ class Forwarder:
             self._visit.part(http.text_reply(404, HINT))
             return
         host = parse_qs(query).get("host", [None])[0]
-        self._visit.part(
-            http.text_reply(200, await guest.proxy.questions.ask(guest.subject.workspace_id, host))
-        )
+        self._visit.part(http.text_reply(200, await guest.proxy.questions.ask(guest.subject.workspace_id, host)))
 
     async def _pass_body(self, server: _Peer) -> None:
         """Runs beside the response, since a server may answer before, or instead of, reading the body."""
@@ -171,9 +167,7 @@ class Forwarder:
                 continue
             visit.wording = None
             headers = http.end_to_end(event.headers.raw_items())
-            await client.send(
-                type(event)(status_code=event.status_code, reason=event.reason, headers=headers)
-            )
+            await client.send(type(event)(status_code=event.status_code, reason=event.reason, headers=headers))
             if event.status_code == 101:
                 self._become_tunnel(server)
                 return False

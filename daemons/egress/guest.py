@@ -63,28 +63,23 @@ class Guest(Tenant):
             reason = f"this workspace has {held} connections open, which is its limit"
             return Decision("deny", reason, "workspaces.connections")
         if proxy.connections >= proxy.capacity * (1 if held < ASSURED_CONNECTIONS else 0.75):
-            return Decision(
-                "deny", "the proxy has too many connections open; try again shortly", "proxy capacity"
-            )
+            return Decision("deny", "the proxy has too many connections open; try again shortly", "proxy capacity")
         return None
 
     def opening_too_fast(self) -> Decision | None:
         """Each tunnel writes two events that cannot be folded, so their rate is what bounds the record."""
         if self._openings.take(self.office.monotonic()):
             return None
-        reason = f"this workspace is over its limit of {self.proxy.limits.connections_per_second} new connections a second"
+        reason = (
+            f"this workspace is over its limit of {self.proxy.limits.connections_per_second} new connections a second"
+        )
         return Decision("deny", reason, "workspaces.connections_per_second")
 
     def record_refusal(self, host: str | None, port: int | None, decision: Decision) -> None:
         key = (host, port, decision.reason)
         if not self.folder.absorbs(key, "deny", self.office.monotonic()):
             event = EgressRefused(
-                **self.identity,
-                outcome="deny",
-                reason=decision.reason,
-                host=host,
-                port=port,
-                rule=decision.rule,
+                **self.identity, outcome="deny", reason=decision.reason, host=host, port=port, rule=decision.rule
             )
             self.folder.write(key, event)
             self.report(host or "", port, decision.reason, decision.askable)

@@ -15,8 +15,20 @@ _numbers = count(1)
 
 
 class Passage:
-    __slots__ = ("_dial", "_guest", "_id", "_opened_at", "_then", "_via", "bytes_in", "bytes_out", "decision",
-                 "host", "port", "upstream")  # fmt: skip
+    __slots__ = (
+        "_dial",
+        "_guest",
+        "_id",
+        "_opened_at",
+        "_then",
+        "_via",
+        "bytes_in",
+        "bytes_out",
+        "decision",
+        "host",
+        "port",
+        "upstream",
+    )
 
     def __init__(
         self,
@@ -42,8 +54,16 @@ class Passage:
     def open(self) -> None:
         """Record first: even resolving the name would carry something out."""
         decision = self.decision
-        event = EgressOpened(**self._guest.identity, outcome=decision.outcome, reason=decision.reason, tunnel=self._id,
-                             host=self.host, port=self.port, via=self._via, rule=decision.rule)  # fmt: skip
+        event = EgressOpened(
+            **self._guest.identity,
+            outcome=decision.outcome,
+            reason=decision.reason,
+            tunnel=self._id,
+            host=self.host,
+            port=self.port,
+            via=self._via,
+            rule=decision.rule,
+        )
         self._guest.office.recorder.record(event, self._recorded)
 
     def _recorded(self, problem: str | None) -> None:
@@ -51,8 +71,15 @@ class Passage:
         if problem:
             self._dialled(Unreached(503, f"refused, because it cannot be recorded: {problem}"))
         elif self._then:
-            self._dial = Dial(guest.proxy.dialler, guest.poller, guest.gateway.id, self.host, self.port,
-                              self._via == "http", self._dialled)  # fmt: skip
+            self._dial = Dial(
+                guest.proxy.dialler,
+                guest.poller,
+                guest.gateway.id,
+                self.host,
+                self.port,
+                self._via == "http",
+                self._dialled,
+            )
             self._dial.start()
 
     def _dialled(self, result: Connected | Unreached) -> None:

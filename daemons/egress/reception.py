@@ -145,7 +145,7 @@ class Reception:
         """Many sites share one address, so the name inside a tunnel must be the name that was judged."""
         visit, received, web = self._visit, self._received, self._port in WEB_PORTS
         assert visit.outward
-        if received[0] != tls.HANDSHAKE or (not web and received[1:2] not in (b"", b"\3")):
+        if received[0] != tls.HANDSHAKE or (not web and not b"\3".startswith(received[1:2])):
             if web:
                 self._forward_http(self._port)
             else:
@@ -157,5 +157,7 @@ class Reception:
             if named == self._host or (named and parse_host(named) == self._host):
                 visit.outward.start(bytes(received))
             else:
-                reason = f"the tunnel is to {self._host}, but its TLS names {parse_host(named) if named else 'no server'}"
+                reason = (
+                    f"the tunnel is to {self._host}, but its TLS names {parse_host(named) if named else 'no server'}"
+                )
                 visit.refuse(403, self._host, self._port, Decision("deny", reason, "TLS name"))

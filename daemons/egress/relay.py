@@ -57,22 +57,9 @@ class Pipes:
 class Flow:
     """One direction of a tunnel. It reads only when all that it last read is written."""
 
-    __slots__ = (
-        "_bulk",
-        "_done",
-        "_pipe",
-        "_piped",
-        "_pipes",
-        "_sink",
-        "_source",
-        "_unsent",
-        "carried",
-        "ended",
-    )
+    __slots__ = ("_bulk", "_done", "_pipe", "_piped", "_pipes", "_sink", "_source", "_unsent", "carried", "ended")
 
-    def __init__(
-        self, source: Endpoint, sink: Endpoint, pipes: Pipes, done: Callable[[OSError | None], None]
-    ) -> None:
+    def __init__(self, source: Endpoint, sink: Endpoint, pipes: Pipes, done: Callable[[OSError | None], None]) -> None:
         self._source = source
         self._sink = sink
         self._pipes = pipes

@@ -64,14 +64,10 @@ def dns_lookup(reactor: Reactor, resolvers: list[str]) -> Lookup:
     async def ask(resolver: Any, host: Host) -> Resolved:
         name = host.encode()
         queries = [resolver.lookupAddress, resolver.lookupIPV6Address]
-        results = await DeferredList(
-            [query(name, _RETRIES_AFTER_SECONDS) for query in queries], consumeErrors=True
-        )
+        results = await DeferredList([query(name, _RETRIES_AFTER_SECONDS) for query in queries], consumeErrors=True)
         records = [record for answered, result in results if answered for record in result[0]]
         families = {dns.A: socket.AF_INET, dns.AAAA: socket.AF_INET6}
-        addresses = [
-            socket.inet_ntop(families[r.type], r.payload.address) for r in records if r.type in families
-        ]
+        addresses = [socket.inet_ntop(families[r.type], r.payload.address) for r in records if r.type in families]
         if addresses:
             return Resolved(addresses, min(record.ttl for record in records))
         silent = any(not answered and not result.check(DNSNameError) for answered, result in results)

@@ -43,9 +43,7 @@ class Poller:
     def _take_turn(self) -> None:
         due, endpoints = self._due, self.endpoints
         if not due:
-            due.extend(
-                [(endpoints[number], events) for number, events in self.epoll.poll(0, _EVENTS_PER_POLL)]
-            )
+            due.extend([(endpoints[number], events) for number, events in self.epoll.poll(0, _EVENTS_PER_POLL)])
         turn_ends = monotonic() + TURN_SECONDS
         while due and monotonic() < turn_ends:
             endpoint, events = due.popleft()

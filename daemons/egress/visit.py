@@ -53,9 +53,7 @@ class Visit:
         self.refuse(403, host, port, decision)
         return None
 
-    def open(
-        self, host: Host, port: int, via: str, decision: Decision, then: Callable[[Connected], None]
-    ) -> None:
+    def open(self, host: Host, port: int, via: str, decision: Decision, then: Callable[[Connected], None]) -> None:
         """Call `then` once the host is reached. If it is not, the client is told and the visit ends."""
         if too_fast := self.guest.opening_too_fast():
             self.refuse(429, host, port, too_fast)
@@ -161,9 +159,7 @@ class Visit:
         if passage := self.passage:
             decision = self.guest.decide(passage.host, passage.port)
             if decision.outcome == "deny":
-                self.guest.report(
-                    passage.host, passage.port, f"an open connection was cut: {decision.reason}", False
-                )
+                self.guest.report(passage.host, passage.port, f"an open connection was cut: {decision.reason}", False)
                 self.cut(f"cut: {decision.reason}")
             else:
                 passage.decision = passage.decision._replace(expires=decision.expires)

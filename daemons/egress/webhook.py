@@ -44,8 +44,13 @@ class Webhooks:
                 break
             except ApplianceError as error:
                 problem = str(error)
-        event = ApprovalAnnounced(chain=message.org_id, org=org_name, outcome="error" if problem else "ok",
-                                  reason=problem, request=message.request_id)  # fmt: skip
+        event = ApprovalAnnounced(
+            chain=message.org_id,
+            org=org_name,
+            outcome="error" if problem else "ok",
+            reason=problem,
+            request=message.request_id,
+        )
         self._proxy.office.recorder.note(event)
 
     async def _post(self, message: Announce, url: bytes) -> None:
@@ -70,9 +75,7 @@ class Webhooks:
                 connection = context.wrap_socket(connection, server_hostname=host)
             client.sock = connection
             path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-            client.request(
-                "POST", path, body, {"Content-Type": "application/json", "User-Agent": "appliance"}
-            )
+            client.request("POST", path, body, {"Content-Type": "application/json", "User-Agent": "appliance"})
             status = client.getresponse().status
         except (OSError, http.client.HTTPException) as error:
             why = error if isinstance(error, OSError) else "its answer was not HTTP"

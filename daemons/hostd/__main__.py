@@ -24,9 +24,7 @@ FIREWALL_SECONDS = 60
 RETRY_SECONDS = 3
 
 
-def keep_up(
-    problems: dict[str, str], what: str, work: Callable[[], object], again_after: float | None = None
-) -> None:
+def keep_up(problems: dict[str, str], what: str, work: Callable[[], object], again_after: float | None = None) -> None:
     """Do the work until it succeeds. Meanwhile `appliance status` says what is wrong."""
 
     def attempt() -> None:

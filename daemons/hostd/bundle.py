@@ -24,8 +24,14 @@ RUNTIME_INSIDE = "/run/appliance"
 TOOLS_INSIDE = "/.appliance"
 ETC_FILES = ("resolv.conf", "hosts", "hostname")
 
-_CA_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT",
-                 "GIT_SSL_CAINFO")  # fmt: skip
+_CA_VARIABLES = (
+    "SSL_CERT_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "PIP_CERT",
+    "GIT_SSL_CAINFO",
+)
 
 
 def first_uid(spec: WorkspaceSpec) -> int:
@@ -50,11 +56,7 @@ def read_image(digest: str) -> Image:
 
 def environment(spec: WorkspaceSpec, image: Image) -> dict[str, str]:
     proxy = f"http://{GATEWAY}:{PROXY_PORT}"
-    proxies = {
-        "http_proxy": proxy,
-        "https_proxy": proxy,
-        "no_proxy": f"localhost,127.0.0.1,::1,.localhost,{spec.name}",
-    }
+    proxies = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": f"localhost,127.0.0.1,::1,.localhost,{spec.name}"}
     return {
         **image.env,
         **proxies,
@@ -72,9 +74,7 @@ def environment(spec: WorkspaceSpec, image: Image) -> dict[str, str]:
 def _user_namespace(uid: int) -> Iterator[int]:
     """A namespace with the workspace's mapping, needed for a moment to shift the image's ids."""
     command = ["unshare", "--user", "cat"]
-    with subprocess.Popen(
-        command, env=ENVIRONMENT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
-    ) as holder:
+    with subprocess.Popen(command, env=ENVIRONMENT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as holder:
         assert holder.stdin and holder.stdout
         holder.stdin.write(b".")
         if not holder.stdout.read(1):
@@ -124,11 +124,7 @@ class Bundle:
         draft.replace(self.spec_file)
 
     def saved_spec(self) -> WorkspaceSpec | None:
-        return (
-            msgspec.json.decode(self.spec_file.read_bytes(), type=WorkspaceSpec)
-            if self.spec_file.exists()
-            else None
-        )
+        return msgspec.json.decode(self.spec_file.read_bytes(), type=WorkspaceSpec) if self.spec_file.exists() else None
 
     def furnish_volume(self, spec: WorkspaceSpec, image: Image) -> None:
         """Lay out a blank volume. The home folder comes last, and marks it as done."""
@@ -150,11 +146,7 @@ class Bundle:
             kernel.mount_with_shifted_ids(image_folder(spec.image) / "rootfs", self._lower, users)
         layers = f"lowerdir={self._lower},upperdir={self.volume}/upper,workdir={self.volume}/work"
         kernel.mount(
-            "overlay",
-            self.root,
-            "overlay",
-            kernel.MS_NODEV,
-            f"{layers},redirect_dir=on,index=off,metacopy=off",
+            "overlay", self.root, "overlay", kernel.MS_NODEV, f"{layers},redirect_dir=on,index=off,metacopy=off"
         )
 
     def remove(self) -> None:

@@ -27,9 +27,7 @@ def can_limit_swap() -> bool:
 def limit_all_workspaces() -> None:
     memory = psutil.virtual_memory().total
     memory -= min(memory // 2, max(GIB, memory // 10))
-    processes = (
-        min(int(Path(f"/proc/sys/kernel/{name}").read_text()) for name in ("pid_max", "threads-max")) * 3 // 4
-    )
+    processes = min(int(Path(f"/proc/sys/kernel/{name}").read_text()) for name in ("pid_max", "threads-max")) * 3 // 4
     if unified():
         (_ROOT / "cgroup.subtree_control").write_text("+cpu +io +memory +pids")
         limits = {"memory.max": memory, "pids.max": processes, "cpu.weight": 25}

@@ -32,19 +32,14 @@ class CredentialStore:
         with self._lock:
             if hmac.compare_digest(self.read(request.org.id, request.name) or b"", request.value):
                 return False
-            audit.record(
-                CredentialSet(chain=request.org.id, org=request.org.name, actor=request.actor, name=path.name)
-            )
+            audit.record(CredentialSet(chain=request.org.id, org=request.org.name, actor=request.actor, name=path.name))
             path.parent.mkdir(mode=0o700, exist_ok=True)
             sync_directory(self._folder)
             write_atomically(path, request.value)
         return True
 
     def updated(self, org_id: str) -> dict[str, float]:
-        return {
-            path.name: path.stat().st_mtime
-            for path in sorted((self._folder / checked_id(org_id)).glob("[!.]*"))
-        }
+        return {path.name: path.stat().st_mtime for path in sorted((self._folder / checked_id(org_id)).glob("[!.]*"))}
 
     def remove(self, org_id: str, name: str) -> None:
         path = self._path(org_id, name)

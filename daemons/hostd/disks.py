@@ -32,9 +32,7 @@ def _claim(backing: int, path: Path) -> None:
             return fcntl.flock(backing, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             if time.monotonic() > deadline:
-                raise Unavailable(
-                    f"{path} is still in use by an earlier mount; `losetup -a` shows where"
-                ) from None
+                raise Unavailable(f"{path} is still in use by an earlier mount; `losetup -a` shows where") from None
             time.sleep(0.02)
 
 

@@ -111,6 +111,12 @@ class DropWatcher:
             self._folders[workspace_id] = Folder(self._note, DropFlood(**identity), now)
         folder = self._folders[workspace_id]
         if not folder.absorbs(drop, "deny", now):
-            event = PacketDropped(**identity, outcome="deny", reason=REASONS[drop.spoofed], protocol=drop.protocol,
-                                  destination=drop.destination, port=drop.port)  # fmt: skip
+            event = PacketDropped(
+                **identity,
+                outcome="deny",
+                reason=REASONS[drop.spoofed],
+                protocol=drop.protocol,
+                destination=drop.destination,
+                port=drop.port,
+            )
             folder.write(drop, event)

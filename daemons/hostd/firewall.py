@@ -46,12 +46,15 @@ def _to_gateway(target: str, protocol: str, port: int, **options: str) -> Rule:
 
 
 def _log(prefix: str, **matches: dict[str, str]) -> Rule:
-    limit = {"hashlimit_upto": f"{LOGGED_PER_SECOND}/sec", "hashlimit_burst": "200", "hashlimit_htable_expire": "10000", "hashlimit_name": prefix}
+    limit = {
+        "hashlimit_upto": f"{LOGGED_PER_SECOND}/sec",
+        "hashlimit_burst": "200",
+        "hashlimit_htable_expire": "10000",
+        "hashlimit_name": prefix,
+    }
     # A forged source cannot be trusted to pick its own bucket.
     limit |= {} if prefix == SPOOFED else {"hashlimit_mode": "srcip"}
-    return Rule(
-        "NFLOG", {}, {**matches, "hashlimit": limit}, {"nflog_group": str(LOG_GROUP), "nflog_prefix": prefix}
-    )
+    return Rule("NFLOG", {}, {**matches, "hashlimit": limit}, {"nflog_group": str(LOG_GROUP), "nflog_prefix": prefix})
 
 
 def organisation_rules() -> dict[str, dict[str, Chain]]:
@@ -179,9 +182,7 @@ def _jumps(table: Any) -> list[Any]:
 def confine_daemons(ipv6: bool) -> bool:
     table = _open("filter", ipv6)
     refusal = {"reject_with": "icmp6-adm-prohibited" if ipv6 else "icmp-admin-prohibited"}
-    rules = [
-        Rule("REJECT", {}, {"owner": {"uid_owner": str(uid_of(name))}}, refusal) for name in STAY_AT_HOME
-    ]
+    rules = [Rule("REJECT", {}, {"owner": {"uid_owner": str(uid_of(name))}}, refusal) for name in STAY_AT_HOME]
     changed = _apply(table, {HOST_CHAIN: Chain("", rules)}, ipv6)
     output = iptc.Chain(table, "OUTPUT")
     # First, or a rule of another tool's that accepts could come before it.

@@ -27,9 +27,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def _call(what: str, function: str, *arguments: int | bytes | None) -> int:
-    result = int(
-        getattr(_libc, function)(*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments))
-    )
+    result = int(getattr(_libc, function)(*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments)))
     if result < 0:
         code = ctypes.get_errno()
         raise OSError(code, f"{what}: {os.strerror(code)}")
@@ -46,15 +44,7 @@ def opened(path: Path, flags: int = os.O_RDONLY) -> Iterator[int]:
 
 
 def mount(source: Path | str, target: Path, kind: str = "", flags: int = 0, options: str = "") -> None:
-    _call(
-        f"mounting {target}",
-        "mount",
-        os.fsencode(source),
-        bytes(target),
-        kind.encode(),
-        flags,
-        options.encode(),
-    )
+    _call(f"mounting {target}", "mount", os.fsencode(source), bytes(target), kind.encode(), flags, options.encode())
 
 
 def unmount(target: Path, flags: int = 0) -> None:
@@ -71,39 +61,24 @@ def sync_filesystem(path: Path) -> None:
         _call(f"syncing {path}", "syncfs", descriptor)
 
 
-def _set_attributes(
-    what: str, at: int, path: bytes, flags: int, add: int, clear: int, users: int = 0
-) -> None:
+def _set_attributes(what: str, at: int, path: bytes, flags: int, add: int, clear: int, users: int = 0) -> None:
     attributes = struct.pack("4Q", add, clear, 0, users)
     _call(what, "syscall", _MOUNT_SETATTR, at, path, flags, attributes, len(attributes))
 
 
 def mount_with_shifted_ids(source: Path, target: Path, user_namespace: int) -> None:
-    tree = _call(
-        f"opening {source}", "syscall", _OPEN_TREE, _AT_FDCWD, bytes(source), _OPEN_TREE_CLONE | os.O_CLOEXEC
-    )
+    tree = _call(f"opening {source}", "syscall", _OPEN_TREE, _AT_FDCWD, bytes(source), _OPEN_TREE_CLONE | os.O_CLOEXEC)
     try:
         shifted = _ATTR_IDMAP | _ATTR_READ_ONLY
         _set_attributes(f"id-mapping {source}", tree, b"", _AT_EMPTY_PATH, shifted, 0, user_namespace)
-        _call(
-            f"mounting {target}",
-            "syscall",
-            _MOVE_MOUNT,
-            tree,
-            b"",
-            _AT_FDCWD,
-            bytes(target),
-            _MOVE_FROM_EMPTY_PATH,
-        )
+        _call(f"mounting {target}", "syscall", _MOVE_MOUNT, tree, b"", _AT_FDCWD, bytes(target), _MOVE_FROM_EMPTY_PATH)
     finally:
         os.close(tree)
 
 
 def honour_setuid(mount_point: Path, honoured: bool) -> None:
     add, clear = (0, _ATTR_NOSUID) if honoured else (_ATTR_NOSUID, 0)
-    _set_attributes(
-        f"changing {mount_point}", _AT_FDCWD, bytes(mount_point), _AT_SYMLINK_NOFOLLOW, add, clear
-    )
+    _set_attributes(f"changing {mount_point}", _AT_FDCWD, bytes(mount_point), _AT_SYMLINK_NOFOLLOW, add, clear)
 
 
 def within_mounts(namespace: Path, work: Callable[[], None]) -> None:

@@ -43,15 +43,8 @@ def add_bridge() -> None:
         (_SETTINGS / "bridge/bridge-nf-call-iptables").write_text("0")
     with IPRoute() as route:
         if not route.link_lookup(ifname=BRIDGE):
-            route.link(
-                "add", ifname=BRIDGE, kind="bridge", address=hardware_address(GATEWAY), br_mcast_snooping=0
-            )
-        route.addr(
-            "replace",
-            index=socket.if_nametoindex(BRIDGE),
-            address=GATEWAY,
-            prefixlen=WORKSPACE_RANGE.prefixlen,
-        )
+            route.link("add", ifname=BRIDGE, kind="bridge", address=hardware_address(GATEWAY), br_mcast_snooping=0)
+        route.addr("replace", index=socket.if_nametoindex(BRIDGE), address=GATEWAY, prefixlen=WORKSPACE_RANGE.prefixlen)
 
 
 def raise_bridge() -> None:
@@ -72,9 +65,7 @@ def plug_in(address: str, workspace_network: int) -> None:
             _disable_ipv6_on_new_links()
         route.link("add", ifname=name, kind="veth", master=bridge, peer=peer)
         port = socket.if_nametoindex(name)
-        route.brport(
-            "set", index=port, isolated=1, locked=1, learning=0, unicast_flood=0, mcast_flood=0, bcast_flood=0
-        )
+        route.brport("set", index=port, isolated=1, locked=1, learning=0, unicast_flood=0, mcast_flood=0, bcast_flood=0)
         route.fdb("replace", ifindex=port, lladdr=mac, state="noarp", flags=NTF_MASTER)
         route.neigh("replace", ifindex=bridge, dst=address, lladdr=mac, state="permanent")
         route.link("set", index=port, state="up")

@@ -40,9 +40,7 @@ def remove_namespace(org_id: str) -> None:
 
 
 class Networks:
-    def __init__(
-        self, identify: Callable[[str, str], dict[str, Any]], note: Callable[[AnyEvent], None]
-    ) -> None:
+    def __init__(self, identify: Callable[[str, str], dict[str, Any]], note: Callable[[AnyEvent], None]) -> None:
         self.hand_over = HandOver()
         self._identify = identify
         self._note = note

@@ -12,14 +12,7 @@ from appliance import paths
 from appliance.config import Image, Limits
 from appliance.wire.hostd import WorkspaceSpec
 from daemons.hostd import cgroups, seccomp
-from daemons.hostd.bundle import (
-    ETC_FILES,
-    RUNTIME_INSIDE,
-    TOOLS_INSIDE,
-    UIDS_PER_WORKSPACE,
-    Bundle,
-    first_uid,
-)
+from daemons.hostd.bundle import ETC_FILES, RUNTIME_INSIDE, TOOLS_INSIDE, UIDS_PER_WORKSPACE, Bundle, first_uid
 
 # What sudo can gain, inside the workspace's user namespace. Without NET_ADMIN, NET_RAW and SYS_ADMIN its root
 # can change neither its link nor its mounts.
@@ -28,9 +21,21 @@ CAPABILITIES = [
     for name in ("AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE", "SETFCAP",
                  "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT")
 ]  # fmt: skip
-_MASKED = ["/proc/acpi", "/proc/asound", "/proc/interrupts", "/proc/kcore", "/proc/keys", "/proc/latency_stats",
-           "/proc/sched_debug", "/proc/scsi", "/proc/timer_list", "/sys/devices/virtual/block",
-           "/sys/devices/virtual/powercap", "/sys/firmware", "/sys/fs/xfs"]  # fmt: skip
+_MASKED = [
+    "/proc/acpi",
+    "/proc/asound",
+    "/proc/interrupts",
+    "/proc/kcore",
+    "/proc/keys",
+    "/proc/latency_stats",
+    "/proc/sched_debug",
+    "/proc/scsi",
+    "/proc/timer_list",
+    "/sys/devices/virtual/block",
+    "/sys/devices/virtual/powercap",
+    "/sys/firmware",
+    "/sys/fs/xfs",
+]
 _READ_ONLY = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"]
 _CPU_PERIOD = 100_000
 _MOST_FILES = 65_536
@@ -60,12 +65,7 @@ def _mounts(bundle: Bundle, image: Image, limits: Limits) -> list[dict[str, Any]
         return {"destination": target, "type": kind, "source": kind, "options": ["nosuid", *options]}
 
     def bound(target: str, source: Path, *options: str) -> dict[str, Any]:
-        return {
-            "destination": target,
-            "type": "bind",
-            "source": str(source),
-            "options": ["bind", "nodev", *options],
-        }
+        return {"destination": target, "type": "bind", "source": str(source), "options": ["bind", "nodev", *options]}
 
     return [
         made("/proc", "proc", "nodev", "noexec"),
@@ -88,8 +88,7 @@ def _resources(bundle: Bundle, limits: Limits) -> dict[str, Any]:
     disk = bundle.volume.stat().st_dev
     throttle = [{"major": os.major(disk), "minor": os.minor(disk), "rate": limits.io_bytes_per_second}]
     return {
-        "memory": {"limit": limits.memory_bytes}
-        | ({"swap": limits.memory_bytes} if cgroups.can_limit_swap() else {}),
+        "memory": {"limit": limits.memory_bytes} | ({"swap": limits.memory_bytes} if cgroups.can_limit_swap() else {}),
         "cpu": {"quota": int(limits.cpus * _CPU_PERIOD), "period": _CPU_PERIOD},
         "pids": {"limit": limits.processes},
         "blockIO": {"throttleReadBpsDevice": throttle, "throttleWriteBpsDevice": throttle},
@@ -109,9 +108,7 @@ def container(spec: WorkspaceSpec, bundle: Bundle, image: Image, limits: Limits)
         "mounts": _mounts(bundle, image, limits),
         "linux": {
             # runc must make the network namespace itself: given one to join, a later exec can land in the host's.
-            "namespaces": [
-                {"type": kind} for kind in ("user", "mount", "pid", "ipc", "uts", "network", "cgroup")
-            ],
+            "namespaces": [{"type": kind} for kind in ("user", "mount", "pid", "ipc", "uts", "network", "cgroup")],
             "uidMappings": mapping,
             "gidMappings": mapping,
             "cgroupsPath": f"/{cgroups.PARENT}/{spec.id}",

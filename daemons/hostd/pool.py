@@ -95,9 +95,7 @@ class Pool:
         try:
             disks.mount(path, target, "nouuid,discard")
         except OSError as error:
-            raise Unavailable(
-                f"its volume does not mount ({error.strerror}); try `xfs_repair {path}`"
-            ) from error
+            raise Unavailable(f"its volume does not mount ({error.strerror}); try `xfs_repair {path}`") from error
         if path.stat().st_size < self._volume_bytes:
             os.truncate(path, self._volume_bytes)
             disks.grow(target)

@@ -61,9 +61,7 @@ def reap(pid: int) -> None:
 def kill_user(uid: int) -> bool:
     """Kill a daemon by its user, and return once it is gone."""
     pids = [
-        found.pid
-        for found in psutil.process_iter(["uids"])
-        if found.info["uids"] and found.info["uids"].real == uid
+        found.pid for found in psutil.process_iter(["uids"]) if found.info["uids"] and found.info["uids"].real == uid
     ]
     signal_all(pids, signal.SIGKILL)
     return all(wait_for_exit(pid, 2) for pid in pids)

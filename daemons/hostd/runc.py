@@ -22,28 +22,15 @@ _NOTHING = (subprocess.DEVNULL,) * 3
 def _launch(scratch: Path, arguments: list[str], workspace_id: str, stdio: Sequence[int]) -> int:
     """Start a detached process, which inherits the given streams and becomes our child. Return its pid."""
     log, pid_file = scratch / "log", scratch / "pid"
-    command = [
-        *_RUNC,
-        "--log",
-        str(log),
-        "--log-format",
-        "json",
-        *arguments,
-        "--detach",
-        "--pid-file",
-        str(pid_file),
-    ]
-    with subprocess.Popen([*command, workspace_id], env=ENVIRONMENT, stdin=stdio[0], stdout=stdio[1], stderr=stdio[2],
-                          umask=0o022) as runc:  # fmt: skip
+    command = [*_RUNC, "--log", str(log), "--log-format", "json", *arguments, "--detach", "--pid-file", str(pid_file)]
+    with subprocess.Popen(
+        [*command, workspace_id], env=ENVIRONMENT, stdin=stdio[0], stdout=stdio[1], stderr=stdio[2], umask=0o022
+    ) as runc:
         if not wait_for_exit(runc.pid, LAUNCH_SECONDS):
             runc.kill()
             raise Unavailable(f"it did not start within {LAUNCH_SECONDS} seconds")
     if runc.returncode:
-        said = (
-            [msgspec.json.decode(line)["msg"] for line in log.read_bytes().splitlines()]
-            if log.exists()
-            else []
-        )
+        said = [msgspec.json.decode(line)["msg"] for line in log.read_bytes().splitlines()] if log.exists() else []
         raise Unavailable(said[-1] if said else f"runc ended with status {runc.returncode}")
     return int(pid_file.read_text())
 
@@ -59,9 +46,7 @@ def execute(workspace_id: str, process: dict[str, Any], stdio: Sequence[int]) ->
         return _launch(Path(scratch), _exec_arguments(Path(scratch), process), workspace_id, stdio)
 
 
-def execute_on_terminal(
-    workspace_id: str, process: dict[str, Any], rows: int, columns: int
-) -> tuple[int, int]:
+def execute_on_terminal(workspace_id: str, process: dict[str, Any], rows: int, columns: int) -> tuple[int, int]:
     """Return the pid, and the master of a terminal that was made inside the workspace."""
     process = process | {"terminal": True, "consoleSize": {"height": rows, "width": columns}}
     with TemporaryDirectory(dir=paths.RUN) as scratch, socket.socket(socket.AF_UNIX) as console:
@@ -79,9 +64,7 @@ def _exec_arguments(scratch: Path, process: dict[str, Any]) -> list[str]:
 
 
 def processes(workspace_id: str) -> list[int]:
-    return (
-        msgspec.json.decode(run(*_RUNC, "ps", "--format", "json", workspace_id), type=list[int] | None) or []
-    )
+    return msgspec.json.decode(run(*_RUNC, "ps", "--format", "json", workspace_id), type=list[int] | None) or []
 
 
 def is_paused(workspace_id: str) -> bool:

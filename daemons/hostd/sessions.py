@@ -33,9 +33,7 @@ def _check(request: Exec) -> None:
             raise Invalid(f"{name[:80]!r} cannot be the name of a variable")
 
 
-def _start(
-    workspace: Workspace, request: Exec, command: list[str], closing: ExitStack
-) -> tuple[int, list[int]]:
+def _start(workspace: Workspace, request: Exec, command: list[str], closing: ExitStack) -> tuple[int, list[int]]:
     spec, image = workspace.spec, workspace.image
     process = oci.process(command, environment(spec, image) | request.env, image.uid, image.gid, image.home)
     if request.terminal:
@@ -75,22 +73,16 @@ def _follow(channel: Channel, pid: int) -> int:
 def run_session(channel: Channel, workspace: Workspace, request: Exec, notes: Notes) -> Exited:
     _check(request)
     if workspace.paused:
-        raise Conflict(
-            "the workspace is paused because the storage pool is nearly full; see `appliance status`"
-        )
+        raise Conflict("the workspace is paused because the storage pool is nearly full; see `appliance status`")
     command = request.command or [workspace.image.shell, "-l"]
     identity = workspace.identity | {"actor": request.actor, "session": token_hex(8)}
-    audit.record(
-        CommandStarted(**identity, program=command[0].split(" ")[0][:256], terminal=bool(request.terminal))
-    )
+    audit.record(CommandStarted(**identity, program=command[0].split(" ")[0][:256], terminal=bool(request.terminal)))
     with ExitStack() as closing:
         try:
             pid, streams = _start(workspace, request, command, closing)
         except Unavailable as error:
             status = next((code for words, code in _CANNOT_RUN.items() if words in str(error)), 126)
-            notes.add(
-                CommandEnded(**identity, outcome="error", reason="it could not be started", status=status)
-            )
+            notes.add(CommandEnded(**identity, outcome="error", reason="it could not be started", status=status))
             return Exited(status, str(error).rpartition("unable to start container process: ")[2])
         with suppress(OSError):
             channel.send(Done(), streams)

@@ -54,9 +54,7 @@ class Notary:
             if last and last.claim == head:
                 return
             if last and head.size <= last.claim.size:
-                raise Conflict(
-                    f"{last.claim.size} lines of {chain} are already signed, and these do not extend them"
-                )
+                raise Conflict(f"{last.claim.size} lines of {chain} are already signed, and these do not extend them")
             line = msgspec.json.encode(StoredCheckpoint(signer.sign(chain, head), request.last_leaf))
             with checkpoint_file(self._checkpoints, chain).open("a+b") as file:
                 os.fchmod(file.fileno(), 0o644)

@@ -57,9 +57,7 @@ class Workspaces:
                 spec = bundle.saved_spec()
                 init = msgspec.json.decode(bundle.init_file.read_bytes(), type=Incarnation)
                 if spec and init.alive():
-                    self._running[spec.id] = Workspace(
-                        spec, read_image(spec.image), init, runc.is_paused(spec.id)
-                    )
+                    self._running[spec.id] = Workspace(spec, read_image(spec.image), init, runc.is_paused(spec.id))
                     continue
             except (OSError, ValueError, Unavailable) as error:
                 log.warning("%s was left unfinished: %s", folder.name, error)

@@ -11,6 +11,8 @@ tar -C "$recipe/files" -c . | tar -C "$root" -x --keep-directory-symlink --no-ov
 [ ! -d "$recipe/keys" ] || tar -C "$recipe/keys" -c . | tar -C "$root" -x --skip-old-files
 chmod 0440 "$root/etc/sudoers.d/dev"
 mkdir -p "$root/.appliance"
+# npm brings Debian's six along for node-gyp. While its metadata is here, `pip install six` fetches nothing.
+rm -rf "$root"/usr/lib/python3/dist-packages/six-*-info
 
 chroot "$root" sh -eu <<'EOF'
 [ -z "$(ls /usr/local/share/ca-certificates)" ] || update-ca-certificates

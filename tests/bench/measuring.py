@@ -17,6 +17,7 @@ class Result:
     peer: str
     goal: float
     higher_is_better: bool = False
+    note: str = ""
 
     @property
     def ratio(self):

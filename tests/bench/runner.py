@@ -49,7 +49,8 @@ def table(results):
         verdict = f"{result.goal} {'met' if result.ratio >= result.goal else 'MISSED'}"
         rows.append((name, *sides, result.peer, f"{rounded_down(result.ratio):.2f}", verdict))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n".join(lines + [f"{name}: {result.note}" for name, result in results.items() if result.note])
 
 
 def summary(results):

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.e2e.driving import Org
 from tests.lab import Lab
 
 
@@ -8,3 +9,16 @@ def lab():
     """One installed lab for all tests. Each leaves it healthy, and removes what it made."""
     with Lab() as running:
         yield running
+
+
+@pytest.fixture
+def org(lab):
+    made = Org(lab)
+    yield made
+    lab.wait_until_healthy()
+    made.remove()
+
+
+@pytest.fixture
+def workspace(org):
+    return org.workspace()

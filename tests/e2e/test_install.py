@@ -54,9 +54,7 @@ def compared(lab, options, **how):
 
 
 def interrupt(lab, when):
-    with lab.spawn(
-        f"{INSTALL} -i /root/mine.yaml", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as run:
+    with lab.spawn(f"{INSTALL} -i /root/mine.yaml", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
         lab.run(f"until {when}; do sleep 0.1; done", timeout=300)
         run.send_signal(signal.SIGKILL)
     lab.reboot(clean=False)
@@ -86,9 +84,7 @@ def story():
         watch = "while sleep 0.2; do ps -eww -o args; done > /var/tmp/command-lines"
         with lab.spawn(watch) as watcher:
             began = time.monotonic()
-            story.first = compared(
-                lab, "-i /root/mine.yaml --domain one.test", command=f"umask 077; {INSTALL}"
-            )
+            story.first = compared(lab, "-i /root/mine.yaml --domain one.test", command=f"umask 077; {INSTALL}")
             story.seconds = bootstrap_seconds + time.monotonic() - began
             watcher.kill()
         story.command_lines = lab.run("cat /var/tmp/command-lines").stdout
@@ -109,9 +105,7 @@ def story():
         lab.run(BUILD_WHEEL, timeout=300)
         story.reinstall = install(lab, command="cd / && /root/tools/bin/appliance install")
         story.release_from_wheel = lab.run("readlink /opt/appliance/current").stdout
-        story.note = lab.run(
-            "appliance ws start demo >&2; appliance ws exec demo -- cat /home/dev/note"
-        ).stdout
+        story.note = lab.run("appliance ws start demo >&2; appliance ws exec demo -- cat /home/dev/note").stdout
         story.record = lab.run("appliance audit verify", check=False)
 
         story.unconfirmed_purge = lab.run("appliance uninstall --purge", check=False)
@@ -136,11 +130,7 @@ def leftovers(lab):
 
 def test_the_preflight_names_every_problem_and_changes_nothing(story):
     assert story.refusal.returncode == 1
-    for words in (
-        "/etc/subuid gives ada",
-        "lower storage.pool_size",
-        "would lock you out: ada has no ssh key",
-    ):
+    for words in ("/etc/subuid gives ada", "lower storage.pool_size", "would lock you out: ada has no ssh key"):
         assert words in story.refusal.stdout
     assert "Traceback" not in story.refusal.stdout
     assert story.refusal.differences == set()
@@ -165,21 +155,13 @@ def test_read_only_kernel_settings_are_said_to_be_so(story):
 
 def test_presets_hold_the_hosts_mirrors_and_what_they_link_to(story):
     presets = {name: story.config["presets"][name] for name in ("apt", "npm", "pypi")}
-    assert presets == {
-        "apt": ["apt.lab.test"],
-        "npm": ["npm.lab.test"],
-        "pypi": ["files.lab.test", "pypi.lab.test"],
-    }
-    assert story.config["network"]["private_hosts"] == sorted(
-        host for hosts in presets.values() for host in hosts
-    )
+    assert presets == {"apt": ["apt.lab.test"], "npm": ["npm.lab.test"], "pypi": ["files.lab.test", "pypi.lab.test"]}
+    assert story.config["network"]["private_hosts"] == sorted(host for hosts in presets.values() for host in hosts)
 
 
 def test_a_mirrors_token_stays_in_the_hosts_own_files(story):
     assert "/etc/pip.conf" in story.holders_of_the_token
-    assert [
-        file for file in story.holders_of_the_token if not file.startswith(("/etc/apt/", "/etc/pip."))
-    ] == []
+    assert [file for file in story.holders_of_the_token if not file.startswith(("/etc/apt/", "/etc/pip."))] == []
     assert "mmdebstrap" in story.command_lines
     assert TOKEN not in story.command_lines + story.first.stdout
 

@@ -23,24 +23,13 @@ def unpacked(distribution, tmp_path_factory):
 
 
 def python_with(folder, code, *options):
-    command = [
-        sys.executable,
-        "-I",
-        *options,
-        "-c",
-        f"import sys; sys.path.insert(0, {str(folder)!r}); {code}",
-    ]
+    command = [sys.executable, "-I", *options, "-c", f"import sys; sys.path.insert(0, {str(folder)!r}); {code}"]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
 
 
 def test_the_wheel_ships_what_an_install_needs(distribution):
     shipped = {name.removeprefix("appliance/install/data/") for name in distribution.files}
-    assert shipped >= {
-        "roles/site.yml",
-        "units/appliance.service",
-        "images/default/packages.txt",
-        "requirements.txt",
-    }
+    assert shipped >= {"roles/site.yml", "units/appliance.service", "images/default/packages.txt", "requirements.txt"}
 
 
 def test_an_installed_copy_names_the_same_release(distribution, unpacked):

@@ -10,9 +10,7 @@ from appliance.install.host.downloads import proxy_variables
 from appliance.install.inventory import load_inventory
 
 CHECKOUT = Path(__file__).parents[2]
-FUNCTION = re.search(
-    r"^use_inventory_proxy\(\) \{.*?^\}", (CHECKOUT / "install.sh").read_text(), re.M | re.S
-)[0]
+FUNCTION = re.search(r"^use_inventory_proxy\(\) \{.*?^\}", (CHECKOUT / "install.sh").read_text(), re.M | re.S)[0]
 
 
 @pytest.mark.parametrize(
@@ -35,6 +33,4 @@ def test_the_bootstrap_uses_the_proxy_that_the_installer_will(tmp_path, content)
     script = f"{FUNCTION}\nuse_inventory_proxy; env | grep _proxy= || true"
     exported = subprocess.check_output(["sh", "-euc", script], env={"inventory": file}, text=True)
     network = load_inventory(file).settings.network
-    assert dict(line.split("=") for line in exported.split()) == proxy_variables(
-        network.proxy, network.no_proxy
-    )
+    assert dict(line.split("=") for line in exported.split()) == proxy_variables(network.proxy, network.no_proxy)

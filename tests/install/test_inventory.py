@@ -55,9 +55,7 @@ def test_the_sample_is_read_in_full(read):
     assert (inventory.settings.pool_bytes, inventory.settings.harden) == (12 * GIB, True)
 
 
-@pytest.mark.parametrize(
-    "content", ["{}", "# nothing\n", "---\n", "network:\nharden:\n", EXAMPLE.read_text()]
-)
+@pytest.mark.parametrize("content", ["{}", "# nothing\n", "---\n", "network:\nharden:\n", EXAMPLE.read_text()])
 def test_an_inventory_that_states_nothing_and_the_example_give_the_defaults(read, content):
     assert read(content) == Inventory()
 
@@ -68,13 +66,9 @@ def test_the_examples_in_the_example_are_valid(read, certificate):
     (read.folder / "company-ca.pem").write_text(certificate)
     inventory = read(re.sub(r"^( +)# ( *(?:- |[a-z_.]+:))", r"\1\2", EXAMPLE.read_text(), flags=re.MULTILINE))
     defaults = msgspec.structs.asdict(Settings())
-    same = {
-        name for name, value in msgspec.structs.asdict(inventory.settings).items() if value == defaults[name]
-    }
+    same = {name for name, value in msgspec.structs.asdict(inventory.settings).items() if value == defaults[name]}
     assert same == {"domain", "limits", "default_presets", "harden"}
-    assert inventory.credentials == [
-        CredentialFile("default", "anthropic", str(read.folder / "secrets/anthropic.key"))
-    ]
+    assert inventory.credentials == [CredentialFile("default", "anthropic", str(read.folder / "secrets/anthropic.key"))]
 
 
 @pytest.mark.parametrize(
@@ -118,11 +112,7 @@ def test_yamls_guesses_do_not_rename_an_organisation(read):
         ("workspaces:\n  cpus: 1\n  memroy: 1G", 3, "did you mean memory?"),
         ("organisations:\n- name: a\n  policy:\n    egress.mod: deny", 4, "did you mean egress.mode?"),
         ("organisations:\n- name: a\n  policy:\n    egress.mode: denny", 4, "did you mean deny?"),
-        (
-            "organisations:\n- name: a\n  members:\n  - {email: a@b.test, role: admn}",
-            4,
-            "did you mean admin?",
-        ),
+        ("organisations:\n- name: a\n  members:\n  - {email: a@b.test, role: admn}", 4, "did you mean admin?"),
         ("organisations:\n- name: a\n- name: A", 3, "listed twice"),
         ("organisations:\n- allow: [a.test]", 2, "`name` is missing"),
         ("organisations:\n- name: a\n  allow:\n  - *.example.com", 4, "in quotes"),

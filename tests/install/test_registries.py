@@ -60,10 +60,7 @@ def test_npm_tarballs_and_apt_redirects_are_followed():
     )
     npm = discover("npm", ["https://npm.test/"], None, HostConfig(), outside)
     apt = discover("apt", ["http://apt.test/dists/x/"], None, HostConfig(), outside)
-    assert (npm, apt) == (
-        Registry(["npm.test", "tarballs.test"], []),
-        Registry(["apt.test", "near.test"], []),
-    )
+    assert (npm, apt) == (Registry(["npm.test", "tarballs.test"], []), Registry(["apt.test", "near.test"], []))
 
 
 def test_the_inventorys_list_is_taken_as_it_is():
@@ -79,20 +76,12 @@ def test_a_registry_that_is_down_keeps_the_hosts_it_named_before():
 
 
 def test_a_former_mirrors_hosts_are_not_kept():
-    assert pypi(FakeOutside({}), previous=HostConfig(presets={"pypi": ["old.test"]})).patterns == [
-        "index.test"
-    ]
+    assert pypi(FakeOutside({}), previous=HostConfig(presets={"pypi": ["old.test"]})).patterns == ["index.test"]
 
 
 @pytest.mark.parametrize(
     "page",
-    [
-        b"",
-        b'<a href="file:///six.whl">',
-        b'<a href="https://*.test/six.whl">',
-        b'<a href="//[/six.whl">',
-        "six/../",
-    ],
+    [b"", b'<a href="file:///six.whl">', b'<a href="https://*.test/six.whl">', b'<a href="//[/six.whl">', "six/../"],
 )
 def test_a_useless_answer_adds_no_host(page):
     registry = pypi(FakeOutside({INDEX + "six/": page}))

@@ -15,8 +15,7 @@ FILES = {
     "etc/hosts": f"127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {addresses.HOSTNAME}\n",
     "etc/resolv.conf": f"nameserver {addresses.OUTSIDE}\n",
     "etc/apt/sources.list.d/lab.sources": (
-        f"Types: deb\nURIs: http://{addresses.APT}\nSuites: {SUITE}\nComponents: main\n"
-        f"Signed-By: /{KEYRING}\n"
+        f"Types: deb\nURIs: http://{addresses.APT}\nSuites: {SUITE}\nComponents: main\nSigned-By: /{KEYRING}\n"
     ),
     "etc/pip.conf": f"[global]\nindex-url = https://{addresses.PYPI}/simple\n",
     "etc/npmrc": NPMRC,

@@ -8,6 +8,8 @@ import sys
 
 from tests.lab import Lab, LabError
 
+SCRIPT = f"/run/lab-script-{os.getpid()}"
+
 
 def parse(arguments):
     parser = argparse.ArgumentParser(
@@ -19,9 +21,7 @@ def parse(arguments):
     parser.add_argument("--blank", action="store_true", help="a host on which nothing is installed yet")
     parser.add_argument("--no-systemd", action="store_true", help="plain namespaces and a minimal init")
     kept = parser.add_mutually_exclusive_group()
-    kept.add_argument(
-        "--keep", metavar="NAME", help="leave the lab running; run bash only if given arguments"
-    )
+    kept.add_argument("--keep", metavar="NAME", help="leave the lab running; run bash only if given arguments")
     kept.add_argument("--in", dest="inside", metavar="NAME", help="run bash in a kept lab")
     kept.add_argument("--sync", metavar="NAME", help="copy the working tree there and restart the daemons")
     kept.add_argument("--reboot", metavar="NAME", help="shut a kept lab's host down and boot it again")
@@ -37,6 +37,10 @@ def parse(arguments):
 
 
 def run_bash(lab, arguments):
+    if not sys.stdin.isatty() and arguments in ([], ["-s"]):
+        # Read whole first, or a command in the script that reads its input would swallow the rest.
+        lab.put(SCRIPT, sys.stdin.buffer.read())
+        arguments = [SCRIPT]
     if sys.stdin.isatty():
         # The terminal sends Ctrl-C to bash itself, which must stay in the foreground to read from it.
         signal.signal(signal.SIGINT, lambda *_: None)

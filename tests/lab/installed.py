@@ -9,15 +9,7 @@ from tests.lab import cache, checkout
 from tests.lab.commands import LabError
 
 INSTALLER_INPUTS = [
-    *(
-        "install.sh",
-        "requirements.txt",
-        "requirements-installer.txt",
-        "pyproject.toml",
-        "roles",
-        "units",
-        "images",
-    ),
+    *("install.sh", "requirements.txt", "requirements-installer.txt", "pyproject.toml", "roles", "units", "images"),
     *("appliance/install", "appliance/config.py", "appliance/paths.py", "tests/lab/inventory.yaml"),
 ]
 UNITS = "appliance-hostd.service appliance.service"

@@ -48,7 +48,10 @@ def test_a_mirror_may_be_private_under_its_own_name_only():
     assert objection("127.0.0.1", "mirror.test", **mirror)
 
 
-@given(st.ip_addresses() | st.sampled_from(["192.0.0.0/16", "172.0.0.0/8", "2001::/16"]).flatmap(lambda n: st.ip_addresses(network=n)))
+@given(
+    st.ip_addresses()
+    | st.sampled_from(["192.0.0.0/16", "172.0.0.0/8", "2001::/16"]).flatmap(lambda n: st.ip_addresses(network=n))
+)
 def test_nothing_that_the_standard_library_calls_special_passes(address):
     if classify(address) is None:
         assert ip_address(address).is_global

@@ -6,7 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from appliance.errors import Invalid
-from appliance.policy.hosts import MOST_RULES, Pattern, is_address, parse_authority, parse_host, parse_pattern, parse_patterns
+from appliance.policy.hosts import (
+    MOST_RULES,
+    Pattern,
+    is_address,
+    parse_authority,
+    parse_host,
+    parse_pattern,
+    parse_patterns,
+)
 
 labels = st.from_regex(r"[a-z]([a-z0-9-]{0,10}[a-z0-9])?", fullmatch=True)
 names = st.lists(labels, min_size=1, max_size=5).map(".".join)

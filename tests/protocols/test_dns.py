@@ -20,8 +20,14 @@ def queries(draw):
     assume(sum(map(len, labels)) + len(labels) < 255)
     kind, edns = draw(st.sampled_from([1, 1, 16, 28, 33, 65, 255])), draw(st.booleans())
     options = [dns.edns.GenericOption(10, bytes(8))] if edns else None
-    return dns.message.make_query(dns.name.Name([*labels, b""]), kind, use_edns=edns, options=options,
-                                  id=draw(st.integers(0, 65535)), flags=draw(st.sampled_from([0, dns.flags.RD])))  # fmt: skip
+    return dns.message.make_query(
+        dns.name.Name([*labels, b""]),
+        kind,
+        use_edns=edns,
+        options=options,
+        id=draw(st.integers(0, 65535)),
+        flags=draw(st.sampled_from([0, dns.flags.RD])),
+    )
 
 
 @given(queries())

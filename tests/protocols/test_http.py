@@ -57,8 +57,12 @@ def test_only_a_websocket_upgrade_is_passed_on():
 
 
 def test_hop_headers_go_but_cannot_take_the_framing_with_them():
-    headers = [(b"Connection", b"x-hop, content-length"), (b"X-Hop", b"1"), (b"Proxy-Authorization", b"s"),
-               (b"Content-Length", b"1")]  # fmt: skip
+    headers = [
+        (b"Connection", b"x-hop, content-length"),
+        (b"X-Hop", b"1"),
+        (b"Proxy-Authorization", b"s"),
+        (b"Content-Length", b"1"),
+    ]
     assert end_to_end(headers) == [(b"Content-Length", b"1")]
     with pytest.raises(Invalid, match="both"):
         end_to_end([*headers, (b"Transfer-Encoding", b"chunked")])

@@ -45,11 +45,7 @@ class Source:
 
 def host_codename() -> str:
     release = platform.freedesktop_os_release()
-    return (
-        release.get("UBUNTU_CODENAME")
-        or release.get("DEBIAN_CODENAME")
-        or release.get("VERSION_CODENAME", "")
-    )
+    return release.get("UBUNTU_CODENAME") or release.get("DEBIAN_CODENAME") or release.get("VERSION_CODENAME", "")
 
 
 def image_sources(mirrors: Mapping[str, str]) -> list[Source]:
@@ -63,9 +59,7 @@ def problems(mirrors: Mapping[str, str]) -> Iterator[str]:
             f"apt has no http or https source for {host_codename() or 'this release'}, so there is nothing "
             "to build the image from: add one, or set mirrors.apt in the inventory."
         )
-    for address in dict.fromkeys(
-        source.address for source in sources if source.address not in mirrors.values()
-    ):
+    for address in dict.fromkeys(source.address for source in sources if source.address not in mirrors.values()):
         if reason := why_not_shareable(address):
             yield (
                 f"The apt source on {urlsplit(address).netloc} cannot go into the image, because {reason}: "
@@ -134,9 +128,7 @@ def _one_line_sources(text: str) -> Iterator[Source]:
     for line in text.splitlines():
         if entry := _ONE_LINE.fullmatch(line.partition("#")[0].strip()):
             options = dict(re.findall(r"([\w-]+)=(\S+)", (entry[1] or "")))
-            yield from _sources(
-                entry[2], entry[3], entry[4], options.get("signed-by"), options.get("trusted")
-            )
+            yield from _sources(entry[2], entry[3], entry[4], options.get("signed-by"), options.get("trusted"))
 
 
 def _stanza_sources(text: str) -> Iterator[Source]:
@@ -147,18 +139,14 @@ def _stanza_sources(text: str) -> Iterator[Source]:
             yield from _sources(listed[0], listed[1], listed[2], stanza["Signed-By"], stanza["Trusted"])
 
 
-def _sources(
-    urls: str, suites: str, components: str, key: str | None, trusted: str | None
-) -> Iterator[Source]:
+def _sources(urls: str, suites: str, components: str, key: str | None, trusted: str | None) -> Iterator[Source]:
     for url in map(_through_mirror_list, urls.split()):
         if address := web_address(url):
             parts = urlsplit(url)
             login = (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
             is_trusted = (trusted or "").strip().lower() in ("yes", "true")
             for suite in suites.split():
-                yield Source(
-                    address, suite, tuple(components.split()), (key or "").rstrip(), is_trusted, login
-                )
+                yield Source(address, suite, tuple(components.split()), (key or "").rstrip(), is_trusted, login)
 
 
 def _through_mirror_list(url: str) -> str:

@@ -30,13 +30,9 @@ class Clients:
 
     def pip_conf(self) -> str:
         # pip passes over a plain-HTTP index unless its host is trusted by name.
-        plain = [
-            urlsplit(url).netloc for urls in self.pip.values() for url in urls if url.startswith("http:")
-        ]
+        plain = [urlsplit(url).netloc for urls in self.pip.values() for url in urls if url.startswith("http:")]
         options = self.pip | {"trusted-host": list(dict.fromkeys(plain)), "break-system-packages": ["true"]}
-        return "[global]\n" + "".join(
-            f"{name} = {' '.join(words)}\n" for name, words in options.items() if words
-        )
+        return "[global]\n" + "".join(f"{name} = {' '.join(words)}\n" for name, words in options.items() if words)
 
     def npmrc(self) -> str:
         return "".join(f"{name}={urls[0]}/\n" for name, urls in self.npm.items())
@@ -64,9 +60,7 @@ def _pip_options(root: Path, environment: Mapping[str, str]) -> dict[str, str]:
             parser.read_string(text_or_empty(file))
         except configparser.Error:
             # The parser's message quotes the line, which may hold a token.
-            raise OSError(
-                f"{file} is not a valid pip configuration: mend what `pip config list` reports"
-            ) from None
+            raise OSError(f"{file} is not a valid pip configuration: mend what `pip config list` reports") from None
     options = {}
     for name in _PIP_OPTIONS:
         in_files = parser.get("install", name, fallback=parser.get("global", name, fallback=""))
@@ -75,9 +69,7 @@ def _pip_options(root: Path, environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def _npm_options(root: Path, environment: Mapping[str, str]) -> dict[str, str]:
-    options = dict(
-        entry for name in _NPM_FILES for entry in _NPM_REGISTRY.findall(text_or_empty(root / name))
-    )
+    options = dict(entry for name in _NPM_FILES for entry in _NPM_REGISTRY.findall(text_or_empty(root / name)))
     stated = environment.get("npm_config_registry") or environment.get("NPM_CONFIG_REGISTRY")
     return options | ({"registry": stated} if stated else {})
 

@@ -15,12 +15,7 @@ def run(*command: str | Path, env: Mapping[str, str] | None = None, failure: str
     """Returns standard output. A failure is reported by its last lines, then by what `failure` says of it."""
     try:
         done = subprocess.run(
-            command,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
+            command, env=env, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace"
         )
     except OSError as error:
         raise Unavailable(f"cannot run {command[0]}: {error.strerror}") from None

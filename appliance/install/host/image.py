@@ -63,9 +63,7 @@ def _gather(request: Request) -> Inputs:
     for problem in apt_sources.problems(request.mirrors):
         raise Unavailable(problem)
     clients = host_clients(Path("/"), os.environ, request.mirrors)
-    files = {
-        name.removeprefix(_RECIPE): data for name, data in request.data.items() if name.startswith(_RECIPE)
-    }
+    files = {name.removeprefix(_RECIPE): data for name, data in request.data.items() if name.startswith(_RECIPE)}
     files["distribution.sources"] = "\n".join(source.stanza() for source in sources).encode()
     files["files/etc/pip.conf"] = clients.pip_conf().encode()
     files["files/etc/npmrc"] = clients.npmrc().encode()
@@ -135,25 +133,16 @@ def _apt_logins(sources: list[Source]) -> str:
         for source in sources
         if source.login
     ]
-    return (
-        "\n".join([*entries, *map(text_or_empty, [APT / "auth.conf", *APT.glob("auth.conf.d/*.conf")])])
-        + "\n"
-    )
+    return "\n".join([*entries, *map(text_or_empty, [APT / "auth.conf", *APT.glob("auth.conf.d/*.conf")])]) + "\n"
 
 
 def _host_proxies() -> dict[str, str]:
     """The way out that the host's own apt takes. It may hold a password, so it travels in the environment."""
-    proxies = {
-        name: os.environ[name] for name in ("http_proxy", "https_proxy", "no_proxy") if name in os.environ
-    }
+    proxies = {name: os.environ[name] for name in ("http_proxy", "https_proxy", "no_proxy") if name in os.environ}
     configured = output_or_none("apt-config", "dump", "--format", "%f %v%n", "Acquire") or ""
-    for scheme, url in re.findall(
-        r"^Acquire::(https?)::Proxy (http\S+)$", configured, re.MULTILINE | re.IGNORECASE
-    ):
+    for scheme, url in re.findall(r"^Acquire::(https?)::Proxy (http\S+)$", configured, re.MULTILINE | re.IGNORECASE):
         proxies[f"{scheme.lower()}_proxy"] = url
-    if direct := re.findall(
-        r"^Acquire::https?::Proxy::(\S+) DIRECT$", configured, re.MULTILINE | re.IGNORECASE
-    ):
+    if direct := re.findall(r"^Acquire::https?::Proxy::(\S+) DIRECT$", configured, re.MULTILINE | re.IGNORECASE):
         proxies["no_proxy"] = ",".join(filter(None, [proxies.get("no_proxy"), *direct]))
     return proxies
 

@@ -36,9 +36,7 @@ def problems() -> Iterator[str]:
 def reasons_a_key_would_fail(user: pwd.struct_passwd, settings: SshdSettings) -> Iterator[str]:
     if settings["pubkeyauthentication"] != ["yes"]:
         yield "sshd takes no keys. Set `PubkeyAuthentication yes`."
-    if not any(
-        set(methods.split(",")) <= {"any", "publickey"} for methods in settings["authenticationmethods"]
-    ):
+    if not any(set(methods.split(",")) <= {"any", "publickey"} for methods in settings["authenticationmethods"]):
         yield "sshd wants more than a key. Add `publickey` to AuthenticationMethods."
     if user.pw_uid == 0 and settings["permitrootlogin"][0] not in _ROOT_WITH_A_KEY:
         yield "sshd does not let root in. Run the installer with sudo, from the account that you log in to."
@@ -54,9 +52,7 @@ def ssh_ports() -> list[int]:
     """Where sshd is set to listen, and where systemd listens for it."""
     addresses = (_sshd_settings(_operator().pw_name) or {}).get("listenaddress", [])
     if succeeds("systemctl", "is-active", "--quiet", "ssh.socket"):
-        addresses += (
-            output_or_none("systemctl", "show", "--value", "-p", "Listen", "ssh.socket") or ""
-        ).split()
+        addresses += (output_or_none("systemctl", "show", "--value", "-p", "Listen", "ssh.socket") or "").split()
     ports = {int(found[1]) for address in addresses if (found := re.search(r":([0-9]+)$", address))}
     return sorted(ports | _ports_sshd_holds())
 

@@ -41,15 +41,7 @@ def ensure_packages(request: Request, check: bool, *wanted: str) -> Outcome:
             # An interrupted run left dpkg half-way. If another is at work instead, apt waits for it below.
             output_or_none("dpkg", "--configure", "--pending", env=env)
         run(
-            *(
-                *_APT_GET,
-                *options,
-                "install",
-                "--no-install-recommends",
-                "--no-remove",
-                "--fix-broken",
-                *missing,
-            ),
+            *(*_APT_GET, *options, "install", "--no-install-recommends", "--no-remove", "--fix-broken", *missing),
             env=env,
             failure=f"apt could not install {', '.join(missing)}; check that `apt-get update` works here",
         )

@@ -68,16 +68,12 @@ def preflight(request: Request, check: bool) -> Outcome:
 
 
 def system_problems(root: Path, kernel: str) -> Iterator[str]:
-    if not re.search(
-        r"^ID(_LIKE)?=.*\b(debian|ubuntu)\b", text_or_empty(root / "etc/os-release"), re.MULTILINE
-    ):
+    if not re.search(r"^ID(_LIKE)?=.*\b(debian|ubuntu)\b", text_or_empty(root / "etc/os-release"), re.MULTILINE):
         yield "This is not Debian or Ubuntu: install on Debian 12, Ubuntu 24.04 or later."
     if tuple(map(int, re.findall(r"[0-9]+", kernel)[:2])) < OLDEST_KERNEL:
         yield f"Linux {kernel} is too old: boot a kernel of version 5.19 or later."
     held = re.search(r"^CapEff:\s*(\w+)", text_or_empty(root / "proc/self/status"), re.MULTILINE)
-    if lacking := [
-        name for name, bit in _CAPABILITIES.items() if not held or not int(held[1], 16) >> bit & 1
-    ]:
+    if lacking := [name for name, bit in _CAPABILITIES.items() if not held or not int(held[1], 16) >> bit & 1]:
         yield f"The installer lacks {' and '.join(lacking)}: run it as root, not in a confined container."
     if not (root / "dev/loop-control").exists():
         yield "/dev/loop-control is missing: run `modprobe loop`, or give this container the loop devices."
@@ -99,9 +95,7 @@ def kernel_problems(root: Path, kernel: str) -> Iterator[str]:
     def is_available(module: str, option: str) -> bool:
         if (root / "sys/module" / module).exists() or f"/{module}.ko" in index:
             return True
-        return f"\nCONFIG_{option}=y" in options or (
-            not index and (not options or f"\nCONFIG_{option}=m" in options)
-        )
+        return f"\nCONFIG_{option}=y" in options or (not index and (not options or f"\nCONFIG_{option}=m" in options))
 
     if missing := [module for module, option in KERNEL_FEATURES.items() if not is_available(module, option)]:
         yield (

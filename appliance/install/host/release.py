@@ -58,9 +58,7 @@ def _build(release: Path, request: Request) -> None:
             (work / name).write_bytes(request.data[name])
             install_pins(release, work / name, env)
         (work / request.wheel_name).write_bytes(request.wheel)
-        pip_install(
-            release, "--no-index", work / request.wheel_name, env=env, failure="pip refused our wheel"
-        )
+        pip_install(release, "--no-index", work / request.wheel_name, env=env, failure="pip refused our wheel")
     # The daemons cannot write bytecode here. Libraries' own tests are a third of the work and never run.
     never_run = r"/site-packages/(ansible_test|setuptools|.*/tests?)/"
     run(release / "bin" / "python", "-I", "-m", "compileall", "-q", "-j0", "-x", never_run, release / "lib")

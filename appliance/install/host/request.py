@@ -30,11 +30,7 @@ def read_request(archive: Path) -> Request:
             release=request["release"],
             wheel_name=request["wheel"],
             wheel=members.read(request["wheel"]),
-            data={
-                name[len(_DATA) :]: members.read(name)
-                for name in members.namelist()
-                if name.startswith(_DATA)
-            },
+            data={name[len(_DATA) :]: members.read(name) for name in members.namelist() if name.startswith(_DATA)},
             pool_bytes=settings["pool_bytes"],
             extra_cas=settings["extra_cas"],
             proxy=settings["network"]["proxy"],

@@ -15,18 +15,9 @@ def create_virtualenv(path: Path, env: Mapping[str, str]) -> None:
 def install_pins(path: Path, pins: Path, env: Mapping[str, str]) -> None:
     # An isolated build would fetch its tools by name, unpinned.
     failure = "pip could not install the pinned libraries; check this machine's pip configuration and proxy"
-    pip_install(
-        path, "--require-hashes", "--no-build-isolation", "--requirement", pins, env=env, failure=failure
-    )
+    pip_install(path, "--require-hashes", "--no-build-isolation", "--requirement", pins, env=env, failure=failure)
 
 
 def pip_install(path: Path, *arguments: str | Path, env: Mapping[str, str], failure: str) -> None:
-    options = [
-        "--quiet",
-        "--no-input",
-        "--disable-pip-version-check",
-        "--no-cache-dir",
-        "--no-compile",
-        "--no-deps",
-    ]
+    options = ["--quiet", "--no-input", "--disable-pip-version-check", "--no-cache-dir", "--no-compile", "--no-deps"]
     run(path / "bin" / "python", "-I", "-m", "pip", "install", *options, *arguments, env=env, failure=failure)

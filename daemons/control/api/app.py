@@ -29,9 +29,7 @@ async def _explain(_: Request, error: Exception) -> JSONResponse:
         return _error(error.status_code, error.detail)
     if isinstance(error, RequestValidationError):
         # The input is left out: it may be a secret.
-        return _error(
-            422, "; ".join(f"{'.'.join(map(str, found['loc']))}: {found['msg']}" for found in error.errors())
-        )
+        return _error(422, "; ".join(f"{'.'.join(map(str, found['loc']))}: {found['msg']}" for found in error.errors()))
     if isinstance(error, UnicodeEncodeError):
         return _error(422, "the request holds text that is not valid Unicode")
     return _error(503, f"the state database failed: {error}")
@@ -41,9 +39,7 @@ class _BodyLimit:
     def __init__(self, app: Callable[..., Awaitable[None]]) -> None:
         self._app = app
 
-    async def __call__(
-        self, scope: MutableMapping[str, Any], receive: Callable[[], Awaitable[Any]], send: Any
-    ) -> None:
+    async def __call__(self, scope: MutableMapping[str, Any], receive: Callable[[], Awaitable[Any]], send: Any) -> None:
         received = 0
 
         async def counted() -> Any:
@@ -58,18 +54,10 @@ class _BodyLimit:
 
 
 def create(services: Services) -> FastAPI:
-    app = FastAPI(
-        title="appliance", version="1", openapi_url="/v1/openapi.json", docs_url=None, redoc_url=None
-    )
+    app = FastAPI(title="appliance", version="1", openapi_url="/v1/openapi.json", docs_url=None, redoc_url=None)
     app.state.services = services
     app.add_middleware(_BodyLimit)
-    for kind in (
-        ApplianceError,
-        HTTPException,
-        RequestValidationError,
-        UnicodeEncodeError,
-        sqlite3.OperationalError,
-    ):
+    for kind in (ApplianceError, HTTPException, RequestValidationError, UnicodeEncodeError, sqlite3.OperationalError):
         app.add_exception_handler(kind, _explain)
     for module in (workspaces, people, credentials, policy, approvals):
         app.include_router(module.router, prefix="/v1/orgs")

@@ -53,11 +53,7 @@ def _view(app: App, request: Request) -> RequestView:
 def list_requests(app: App, org: OrgName, decided: bool = False) -> list[RequestView]:
     """Those that are pending, and with `decided` those of the last week too."""
     orgs = app.context.directory.orgs(org)
-    return [
-        _view(app, request)
-        for found in orgs
-        for request in app.inbox.requests(found, only_pending=not decided)
-    ]
+    return [_view(app, request) for found in orgs for request in app.inbox.requests(found, only_pending=not decided)]
 
 
 @router.post("/{org}/approvals/{request_id}/allow")

@@ -32,9 +32,7 @@ class Stored(BaseModel):
 def _checked(name: str, written: str) -> bytes:
     value = written.removeprefix("\ufeff").strip().replace("\r\n", "\n").encode()
     if not value or len(value) > LARGEST_CREDENTIAL:
-        raise Invalid(
-            f"a credential's value has from 1 to {LARGEST_CREDENTIAL} bytes, and this one has {len(value)}"
-        )
+        raise Invalid(f"a credential's value has from 1 to {LARGEST_CREDENTIAL} bytes, and this one has {len(value)}")
     if name == WEBHOOK_CREDENTIAL:
         parse_webhook(value)
     if name == PROXY_CREDENTIAL and b":" not in value:
@@ -47,9 +45,7 @@ def list_credentials(app: App, org: OrgName) -> list[CredentialView]:
     return [
         CredentialView(org=found.name, name=name, updated=moment(updated))
         for found in app.context.directory.orgs(org)
-        for name, updated in app.context.ask_hostd(
-            hostd.ListCredentials(found.id), hostd.Credentials
-        ).updated.items()
+        for name, updated in app.context.ask_hostd(hostd.ListCredentials(found.id), hostd.Credentials).updated.items()
     ]
 
 
@@ -58,9 +54,7 @@ def set_credential(app: App, caller: Caller, org: OrgName, name: str, body: NewV
     found, name = app.context.directory.org(org), parse_name(name, "credential")
     value = _checked(name, body.value.get_secret_value())
     return Stored(
-        changed=app.context.tell_hostd(
-            hostd.SetCredential(hostd.Org(found.id, found.name), caller.name, name, value)
-        )
+        changed=app.context.tell_hostd(hostd.SetCredential(hostd.Org(found.id, found.name), caller.name, name, value))
     )
 
 

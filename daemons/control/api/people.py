@@ -41,13 +41,24 @@ class MemberView(BaseModel):
 
 def _org_view(app: App, org: Org) -> OrgView:
     directory = app.context.directory
-    return OrgView(id=org.id, name=org.name, members=len(directory.members(org)),
-                   workspaces=len(directory.workspaces(org)), created=moment(org.created))  # fmt: skip
+    return OrgView(
+        id=org.id,
+        name=org.name,
+        members=len(directory.members(org)),
+        workspaces=len(directory.workspaces(org)),
+        created=moment(org.created),
+    )
 
 
 def _member_view(app: App, member: Member) -> MemberView:
-    return MemberView(id=member.id, org=app.context.directory.org_of(member.org_id).name, email=member.email,
-                      role=member.role, suspended=bool(member.suspended), created=moment(member.created))  # fmt: skip
+    return MemberView(
+        id=member.id,
+        org=app.context.directory.org_of(member.org_id).name,
+        email=member.email,
+        role=member.role,
+        suspended=bool(member.suspended),
+        created=moment(member.created),
+    )
 
 
 @router.get("")
@@ -73,9 +84,7 @@ def list_members(app: App, org: OrgName) -> list[MemberView]:
 
 @router.post("/{org}/members", status_code=201)
 def add_member(app: App, caller: Caller, org: OrgName, body: NewMember) -> MemberView:
-    return _member_view(
-        app, app.people.add_member(caller, app.context.directory.org(org), body.email, body.role)
-    )
+    return _member_view(app, app.people.add_member(caller, app.context.directory.org(org), body.email, body.role))
 
 
 @router.post("/{org}/members/{email:path}/suspend")
@@ -85,9 +94,7 @@ def suspend_member(app: App, caller: Caller, org: OrgName, email: str) -> Member
 
 @router.post("/{org}/members/{email:path}/resume")
 def resume_member(app: App, caller: Caller, org: OrgName, email: str) -> MemberView:
-    return _member_view(
-        app, app.people.set_suspended(caller, app.context.directory.member(org, email), False)
-    )
+    return _member_view(app, app.people.set_suspended(caller, app.context.directory.member(org, email), False))
 
 
 @router.delete("/{org}/members/{email:path}", status_code=204)

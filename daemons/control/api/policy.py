@@ -25,9 +25,7 @@ class NewValue(Body):
 
 
 class RuleTargets(Body):
-    hosts: str = Field(
-        description="Hosts, wildcards or URLs, parted by lines, spaces or commas; `#` starts a comment."
-    )
+    hosts: str = Field(description="Hosts, wildcards or URLs, parted by lines, spaces or commas; `#` starts a comment.")
     effect: Effect = "allow"
     member: str | None = None
     workspace: str | None = None
@@ -75,9 +73,7 @@ class StatedPolicy(BaseModel):
     chain: str
     org: str
     pinned: dict[str, str]
-    settings: dict[str, dict[str, str]] = Field(
-        description="By scope: a member's id, or empty for the organisation."
-    )
+    settings: dict[str, dict[str, str]] = Field(description="By scope: a member's id, or empty for the organisation.")
     members: dict[str, str] = Field(description="Ids by email.")
     rules: list[tuple[str, int | None, Effect, str, str, float | None]]
 
@@ -97,9 +93,7 @@ def _find(app: App, org: str, member: str | None, workspace: str | None = None) 
 
 def _rule_view(rule: Rule) -> RuleView:
     expires = moment(rule.expires) if rule.expires else None
-    return RuleView(
-        pattern=authority(rule.host, rule.port), effect=rule.effect, origin=rule.origin, expires=expires
-    )
+    return RuleView(pattern=authority(rule.host, rule.port), effect=rule.effect, origin=rule.origin, expires=expires)
 
 
 @router.get("/{org}/policy")
@@ -109,11 +103,7 @@ def show_policy(app: App, org: OrgName, member: str | None = None) -> PolicyView
     return PolicyView(
         org=found.name,
         member=scope.member.email if scope.member else None,
-        settings={
-            key: SettingView(value=v.value, set_by=v.layer)
-            for key in SETTINGS
-            for v in [layers.effective(key)]
-        },
+        settings={key: SettingView(value=v.value, set_by=v.layer) for key in SETTINGS for v in [layers.effective(key)]},
         traits={name: layers.trait(name) for name in TRAITS},
         presets=app.context.policies.presets(found),
     )
@@ -137,9 +127,7 @@ def unset_setting(app: App, caller: Caller, org: OrgName, key: str, member: str 
 
 
 @router.get("/{org}/policy/explain")
-def explain(
-    app: App, org: OrgName, host: str, member: str | None = None, workspace: str | None = None
-) -> Explanation:
+def explain(app: App, org: OrgName, host: str, member: str | None = None, workspace: str | None = None) -> Explanation:
     """The name is not resolved: whether its address is a private one shows only when it is dialled."""
     found, scope = _find(app, org, member, workspace)
     pattern, policies = parse_pattern(host), app.context.policies
@@ -150,9 +138,7 @@ def explain(
     objection = is_address(name) and Destinations(app.context.config.network).objection(name, name, ())
     if objection and decision.outcome != "deny":
         decision = Decision("deny", objection, "network.private_destinations")
-    return Explanation(
-        host=name, port=port, outcome=decision.outcome, reason=decision.reason, rule=decision.rule
-    )
+    return Explanation(host=name, port=port, outcome=decision.outcome, reason=decision.reason, rule=decision.rule)
 
 
 @router.get("/{org}/policy/stated")
@@ -169,8 +155,7 @@ def stated_policy(app: App, org: OrgName) -> StatedPolicy:
         | {m.id: dict(context.policies.layers(found, m.id).member) for m in members},
         members={member.email: member.id for member in members},
         rules=[
-            (r.host, r.port, r.effect, r.origin, r.scope, r.expires)
-            for r in context.policies.compiled(found).rules
+            (r.host, r.port, r.effect, r.origin, r.scope, r.expires) for r in context.policies.compiled(found).rules
         ],
     )
 

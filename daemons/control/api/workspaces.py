@@ -83,9 +83,7 @@ def _running(app: App) -> dict[str, hostd.Running] | None:
 def list_workspaces(app: App, org: OrgName) -> list[WorkspaceView]:
     directory, running = app.context.directory, _running(app)
     return [
-        _view(app, workspace, running)
-        for found in directory.orgs(org)
-        for workspace in directory.workspaces(found)
+        _view(app, workspace, running) for found in directory.orgs(org) for workspace in directory.workspaces(found)
     ]
 
 
@@ -142,14 +140,10 @@ def _capture(request: hostd.Exec, body: NewCommand) -> CommandResult:
     with Command(request) as command:
         command.feed([stdin])
         try:
-            exited = command.follow(
-                [lambda data: keep(stdout, data), lambda data: keep(stderr, data)], body.timeout
-            )
+            exited = command.follow([lambda data: keep(stdout, data), lambda data: keep(stderr, data)], body.timeout)
         except TimeoutError:
             command.signal(signal.SIGKILL)
-            raise Conflict(
-                f"the command was killed after {body.timeout:g} seconds; `timeout` sets that"
-            ) from None
+            raise Conflict(f"the command was killed after {body.timeout:g} seconds; `timeout` sets that") from None
         except Conflict:
             command.signal(signal.SIGKILL)
             raise

@@ -11,6 +11,7 @@
     - /opt/appliance/releases
     - /opt/appliance/libexec
     - /opt/appliance/tools
+    - /opt/appliance/tools/bin
     - /etc/appliance
     - /etc/appliance/supervisor
     - /var/lib/appliance

@@ -24,3 +24,11 @@
     mode: "0755"
   # In a preview, the package that it comes from may not be there yet.
   when: not (ansible_check_mode and packages_result is changed)
+
+- name: Give workspaces their appliance command
+  ansible.builtin.copy:
+    src: appliance-inside
+    dest: /opt/appliance/tools/bin/appliance
+    owner: root
+    group: root
+    mode: "0755"

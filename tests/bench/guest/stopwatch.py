@@ -24,9 +24,7 @@ def post(path, body):
 
 
 def run(words):
-    return subprocess.run(
-        words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, check=True
-    ).stdout
+    return subprocess.run(words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
 def main(steps):

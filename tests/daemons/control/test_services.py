@@ -18,7 +18,9 @@ from daemons.control.store import Store
 
 OPERATOR = Actor()
 MEMBERS = [PinnedMember("ann@a.test", "admin"), PinnedMember("bob@a.test", "admin"), PinnedMember("cy@a.test")]
-ACME = PinnedOrganisation(name="acme", policy={"profile": "guarded"}, allow=["pinned.test"], deny=["never.test"], members=MEMBERS)
+ACME = PinnedOrganisation(
+    name="acme", policy={"profile": "guarded"}, allow=["pinned.test"], deny=["never.test"], members=MEMBERS
+)
 GLOBEX = PinnedOrganisation(name="globex", members=[PinnedMember("di@g.test", "admin")])
 
 
@@ -30,7 +32,9 @@ class Host:
         self.start(ACME, GLOBEX)
 
     def start(self, *organisations):
-        self.context = Context(HostConfig(organisations=list(organisations)), Store(self.folder / "state.db"), self.hostd, self.audit)
+        self.context = Context(
+            HostConfig(organisations=list(organisations)), Store(self.folder / "state.db"), self.hostd, self.audit
+        )
         self.context.publisher.wait = lambda *_, **__: []
         self.context.journal.settle = lambda: None
         self.app = Services(self.context)
@@ -66,7 +70,9 @@ def host(tmp_path):
     return Host(tmp_path)
 
 
-@pytest.mark.parametrize(("email", "why"), [("ann@a.test", "their own"), ("cy@a.test", "only an admin"), ("di@g.test", "only an admin")])
+@pytest.mark.parametrize(
+    ("email", "why"), [("ann@a.test", "their own"), ("cy@a.test", "only an admin"), ("di@g.test", "only an admin")]
+)
 def test_only_another_admin_of_the_organisation_approves(host, email, why):
     workspace, request = host.request_by("ann@a.test")
     with pytest.raises(Forbidden, match=why):
@@ -109,7 +115,10 @@ def test_a_new_inventory_undoes_no_other_change_and_is_recorded(host):
     host.context.journal.flush()
     assert host.rules() == {("allow", "chosen.test"), ("allow", "other.test")}
     assert (len(host.context.directory.members(host.org)), len(host.context.directory.orgs())) == (4, 2)
-    assert (host.recorded[-1].before, host.recorded[-1].after) == (["allow pinned.test", "deny never.test", "profile guarded"], ["allow other.test"])
+    assert (host.recorded[-1].before, host.recorded[-1].after) == (
+        ["allow pinned.test", "deny never.test", "profile guarded"],
+        ["allow other.test"],
+    )
 
 
 def test_a_tightening_made_while_the_record_is_down_is_written_after_a_restart(host):

@@ -57,10 +57,16 @@ class Rig:
         self.listener.setblocking(False)
         office = Office(self.record, lambda: self.now)
         resolver = Resolver(self.reactor, self._look_up)
-        self.dialler = Dialler(self.reactor, network or Network(), resolver, lambda _, name: succeed((secrets or {}).get(name)), self._dial)
-        self.proxy = Proxy(self.reactor, office, self.dialler, limits or Limits(), 1000, Questions(self.reactor, office))
+        self.dialler = Dialler(
+            self.reactor, network or Network(), resolver, lambda _, name: succeed((secrets or {}).get(name)), self._dial
+        )
+        self.proxy = Proxy(
+            self.reactor, office, self.dialler, limits or Limits(), 1000, Questions(self.reactor, office)
+        )
         self.tenants = Tenants(office, partial(Guest, self.proxy))
-        self.reactor.addReader(Reader(self.listener.fileno(), partial(serve_proxy, self.tenants, "org_1", self.listener)))
+        self.reactor.addReader(
+            Reader(self.listener.fileno(), partial(serve_proxy, self.tenants, "org_1", self.listener))
+        )
         self._thread = threading.Thread(target=self.reactor.run, args=[False])
         self._thread.start()
         self.allow("a.test", "b.test", "a.test:22")

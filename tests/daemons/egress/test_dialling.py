@@ -14,7 +14,9 @@ THROUGH_PROXY = Network(proxy="http://10.0.0.8:8080", no_proxy=["b.test"])
 
 
 @pytest.mark.parametrize("mode", ["deny", "observe"])
-@pytest.mark.parametrize("address", ["127.0.0.1", "169.254.169.254", "10.0.0.5", "::1", "::ffff:10.0.0.5", "64:ff9b::a00:5"])
+@pytest.mark.parametrize(
+    "address", ["127.0.0.1", "169.254.169.254", "10.0.0.5", "::1", "::ffff:10.0.0.5", "64:ff9b::a00:5"]
+)
 def test_a_name_that_resolves_to_a_guarded_address_is_not_dialled(rig, mode, address):
     rig.allow(*["a.test"] * (mode == "deny"), mode=mode)
     rig.names["a.test"] = [address]
@@ -51,7 +53,9 @@ def test_a_name_is_resolved_once_and_only_checked_addresses_are_tried_in_turn(ri
 
 def test_a_host_that_cannot_be_reached_says_why(rig):
     rig.names["a.test"] = []
-    assert b"502 Bad Gateway: a.test:443 could not be reached: no such name" in read_to_end(rig.client(connect("a.test:443")))
+    assert b"502 Bad Gateway: a.test:443 could not be reached: no such name" in read_to_end(
+        rig.client(connect("a.test:443"))
+    )
     rig.server.shutdown(socket.SHUT_RDWR)
     assert b"Connection refused" in read_to_end(rig.client(connect("b.test:443")))
 

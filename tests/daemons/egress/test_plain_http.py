@@ -28,7 +28,10 @@ def test_each_request_on_a_kept_alive_connection_is_judged(rig):
     assert b"403 Forbidden: unlisted.test:80 is not on the allowlist" in read_to_end(client)
     assert read_to_end(first) == b""
     assert [event.host for event in rig.record.of(EgressOpened)] == rig.resolved == ["a.test", "b.test"]
-    assert [(event.outcome, event.bytes_in) for event in rig.record.of(EgressClosed)] == [("ok", 2 * len(OK)), ("ok", len(OK))]
+    assert [(event.outcome, event.bytes_in) for event in rig.record.of(EgressClosed)] == [
+        ("ok", 2 * len(OK)),
+        ("ok", len(OK)),
+    ]
 
 
 def test_requests_inside_a_tunnel_are_judged_too(rig):
@@ -52,7 +55,9 @@ def test_a_malformed_header_is_not_quoted_in_the_record(rig):
 
 
 def test_a_body_follows_100_continue_and_survives_a_half_close(rig):
-    client = rig.client(b"POST http://a.test/ HTTP/1.1\r\nHost: a.test\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n")
+    client = rig.client(
+        b"POST http://a.test/ HTTP/1.1\r\nHost: a.test\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n"
+    )
     server = rig.accept()
     read_head(server)
     server.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")

@@ -55,7 +55,9 @@ def test_each_direction_can_end_first_and_the_totals_are_recorded(rig):
         assert read_to_end(first) == b"a longer answer"
     eventually(lambda: len(rig.record.of(EgressClosed)) == 2)
     assert [(event.bytes_out, event.bytes_in) for event in rig.record.of(EgressClosed)] == [(8, 15), (15, 8)]
-    assert [event.tunnel for event in rig.record.of(EgressClosed)] == [event.tunnel for event in rig.record.of(EgressOpened)]
+    assert [event.tunnel for event in rig.record.of(EgressClosed)] == [
+        event.tunnel for event in rig.record.of(EgressOpened)
+    ]
 
 
 def test_a_client_that_says_nothing_and_half_closes_still_hears_the_server(rig):
@@ -110,7 +112,9 @@ def test_more_busy_tunnels_than_pipes_each_keep_their_own_bytes(rig):
         threading.Thread(target=server.sendall, args=[payload]).start()
         clients.append(client)
     time.sleep(0.2)
-    assert [read(client, len(payload)) == payload for client, payload in zip(clients, payloads, strict=True)] == [True] * 12
+    assert [read(client, len(payload)) == payload for client, payload in zip(clients, payloads, strict=True)] == [
+        True
+    ] * 12
 
 
 def test_a_hello_split_over_packets_and_records_is_held_until_it_is_whole(rig):
@@ -197,7 +201,9 @@ def test_new_connections_have_a_rate(make_rig, monkeypatch):
     rig = make_rig(limits=Limits(connections_per_second=1))
     rig.tunnel()
     rig.tunnel()
-    assert b"429 Too Many Requests: this workspace is over its limit of 1 new" in read_to_end(rig.client(connect("a.test:22")))
+    assert b"429 Too Many Requests: this workspace is over its limit of 1 new" in read_to_end(
+        rig.client(connect("a.test:22"))
+    )
     rig.advance(1)
     rig.tunnel()
 
@@ -205,8 +211,28 @@ def test_new_connections_have_a_rate(make_rig, monkeypatch):
 @pytest.mark.parametrize("seed", range(4))
 def test_garbage_never_dials_and_never_breaks_the_proxy(rig, seed):
     chance = random.Random(seed)
-    pieces = [b"CONNECT ", b"GET ", b"http://", b"x.test", b":443", b":", b" HTTP/1.1", b"\r\n", b"\n", b"Host: ", b"/",
-              b"\0", b"\xff", b"[", b"]", b"@", b"Transfer-Encoding: chunked", b"appliance.internal", b"//[", b"*"]  # fmt: skip
+    pieces = [
+        b"CONNECT ",
+        b"GET ",
+        b"http://",
+        b"x.test",
+        b":443",
+        b":",
+        b" HTTP/1.1",
+        b"\r\n",
+        b"\n",
+        b"Host: ",
+        b"/",
+        b"\0",
+        b"\xff",
+        b"[",
+        b"]",
+        b"@",
+        b"Transfer-Encoding: chunked",
+        b"appliance.internal",
+        b"//[",
+        b"*",
+    ]
     for _ in range(100):
         with rig.client(b"".join(chance.choices(pieces, k=chance.randrange(12))) + b"\r\n\r\n") as client:
             client.shutdown(socket.SHUT_WR)

@@ -51,10 +51,7 @@ RELEASES = {(each.address, each.suite): ("Debian", each.suite) for each in (DEBI
 
 def test_only_this_release_of_the_distribution_is_chosen():
     releases = RELEASES | {(VENDOR.address, VENDOR.suite): ("Vendor", "bookworm")}
-    assert choose([VENDOR, UNSTABLE, DEBIAN, SECURITY, DEBIAN], releases, "bookworm", {}) == [
-        DEBIAN,
-        SECURITY,
-    ]
+    assert choose([VENDOR, UNSTABLE, DEBIAN, SECURITY, DEBIAN], releases, "bookworm", {}) == [DEBIAN, SECURITY]
 
 
 def test_a_mirror_with_its_own_origin_is_told_from_a_vendor():
@@ -65,18 +62,11 @@ def test_a_mirror_with_its_own_origin_is_told_from_a_vendor():
 def test_a_stated_mirror_gets_neither_the_old_login_nor_its_trust():
     private = Source(DEBIAN.address, "bookworm", MAIN, trusted=True, login=("user", "TOKEN"))
     stated, security = choose([private, SECURITY], RELEASES, "bookworm", {"apt": "https://stated.test"})
-    assert (stated.address, stated.login, stated.trusted, security) == (
-        "https://stated.test",
-        None,
-        False,
-        SECURITY,
-    )
+    assert (stated.address, stated.login, stated.trusted, security) == ("https://stated.test", None, False, SECURITY)
 
 
 def test_ubuntu_gets_universe_and_one_mirror_for_all_pockets():
-    sources = [
-        Source("http://mirror.test", suite, MAIN) for suite in ("noble", "noble-security", "noble-proposed")
-    ]
+    sources = [Source("http://mirror.test", suite, MAIN) for suite in ("noble", "noble-security", "noble-proposed")]
     releases = {(each.address, each.suite): ("Ubuntu", "noble") for each in sources}
     assert choose(sources, releases, "noble", {"apt": "http://stated.test"}) == [
         Source("http://stated.test", suite, ("main", "universe")) for suite in ("noble", "noble-security")

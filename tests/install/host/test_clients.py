@@ -40,10 +40,7 @@ def test_the_inventory_outranks_the_environment_which_outranks_files(machine):
     root = machine({"etc/pip.conf": PIP_CONF, "root/.npmrc": NPMRC})
     environment = {"PIP_INDEX_URL": "https://env.test", "npm_config_registry": "https://env.test"}
     clients = host_clients(root, environment, {"npm": "https://stated.test"})
-    assert (clients.pip["index-url"], clients.npm) == (
-        ["https://env.test"],
-        {"registry": ["https://stated.test"]},
-    )
+    assert (clients.pip["index-url"], clients.npm) == (["https://env.test"], {"registry": ["https://stated.test"]})
 
 
 @pytest.mark.parametrize(

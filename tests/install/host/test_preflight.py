@@ -32,25 +32,14 @@ def test_a_ready_machine_passes_with_either_cgroup_layout(machine, cgroups):
 
 def test_everything_missing_is_named_at_once(machine):
     problems = list(system_problems(machine({"etc/os-release": "ID=fedora\n"}), "5.4.0"))
-    causes = [
-        "not Debian",
-        "5.4.0",
-        "CAP_SYS_ADMIN",
-        "loop-control",
-        "User namespaces",
-        "cpu",
-        "memory",
-        "pids",
-    ]
+    causes = ["not Debian", "5.4.0", "CAP_SYS_ADMIN", "loop-control", "User namespaces", "cpu", "memory", "pids"]
     assert all(cause in problem for cause, problem in zip(causes, problems, strict=True))
 
 
 def test_a_kernel_feature_may_be_built_in_loadable_or_loaded(machine):
     others = [option for module, option in KERNEL_FEATURES.items() if module not in ("xfs", "veth", "xt_bpf")]
     options = "".join(f"\nCONFIG_{option}=y" for option in others) + "\nCONFIG_VETH=m"
-    root = machine(
-        {"proc/config.gz": gzip.compress(options.encode()), "lib/modules/6/modules.dep": "fs/xfs.ko.xz:"}
-    )
+    root = machine({"proc/config.gz": gzip.compress(options.encode()), "lib/modules/6/modules.dep": "fs/xfs.ko.xz:"})
     [problem] = kernel_problems(root, "6")
     assert "lacks veth, xt_bpf:" in problem
     assert list(kernel_problems(machine({"sys/module/veth/x": "", "sys/module/xt_bpf/x": ""}), "6")) == []

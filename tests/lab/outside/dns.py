@@ -35,9 +35,7 @@ def answer(query, journal, client):
     if address and kind == A:
         records.append(struct.pack("!HHHIH4s", POINTER_TO_QUESTION, A, 1, TTL, 4, socket.inet_aton(address)))
     flags = RECURSIVE_RESPONSE | (0 if address else NO_SUCH_NAME)
-    return (
-        HEADER.pack(HEADER.unpack_from(query)[0], flags, 1, len(records), 0, 0) + question + b"".join(records)
-    )
+    return HEADER.pack(HEADER.unpack_from(query)[0], flags, 1, len(records), 0, 0) + question + b"".join(records)
 
 
 def _question_of(query):

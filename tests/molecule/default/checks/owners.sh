@@ -1,6 +1,6 @@
 cd /var/lib/appliance
 stat --format '%a %U:%G %n' . audit checkpoints control credentials images keys pool pool.img \
-    /etc/appliance/{config.json,ca-bundle.crt} /opt/appliance/tools{,/init} /run/appliance{,/audit,/control} \
+    /etc/appliance/{config.json,ca-bundle.crt} /opt/appliance/tools{,/bin,/bin/appliance,/init} /run/appliance{,/audit,/control} \
     /run/appliance/supervisor /var/log/appliance
 echo "secrets: $(find credentials keys -type f -printf '%m %u:%g\n' | sort --unique)"
 echo "not root's alone:" $(find /opt/appliance /etc/appliance ! -type l \( ! -user root -o -perm /022 \))

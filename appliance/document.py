@@ -88,6 +88,14 @@ class Value:
             own[_spelling(key.text())] = key, self._child(value_node, name)
         return list((merged | own).values())
 
+    def dotted_entries(self, prefix: str = "") -> Iterator[tuple[str, "Value", "Value"]]:
+        """Nested mappings as one, so that `a: {b: 1}` reads like `a.b: 1`."""
+        for key, value in self.entries():
+            if value.is_mapping:
+                yield from value.dotted_entries(f"{prefix}{key.text()}.")
+            else:
+                yield prefix + key.text(), key, value
+
     def fields(self, *known: str, required: str | None = None) -> dict[str, "Value"]:
         """A mapping with fixed keys. A key with no value counts as left out."""
         found = {}
@@ -108,9 +116,7 @@ class Value:
     def _child(self, node: yaml.Node, name: str) -> "Value":
         self.source.values_read += 1
         if self.source.values_read > MOST_VALUES:
-            raise Invalid(
-                f"{self.source.path} holds more than {MOST_VALUES} values once aliases are expanded"
-            )
+            raise Invalid(f"{self.source.path} holds more than {MOST_VALUES} values once aliases are expanded")
         return Value(self.source, node, name)
 
 
@@ -134,6 +140,10 @@ def load_document(path: Path) -> Value:
     # More often a failed copy than a wish to unpin everything and install on this machine.
     if not content.strip():
         raise Invalid(f"{path} is empty: start from inventory.example.yaml, or write {{}} for the defaults")
+    return parse_document(content, path)
+
+
+def parse_document(content: bytes, path: Path) -> Value:
     # PyYAML's own messages quote the file, which may hold a secret by mistake: only the cause is passed on.
     try:
         root = yaml.compose(content, yaml.SafeLoader)
