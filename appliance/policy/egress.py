@@ -1,7 +1,8 @@
 """Which hosts a workspace may reach. The DNS filter, the proxy, `explain` and `rehearse` all ask here."""
 
 from datetime import UTC, datetime
-from typing import Literal, NamedTuple
+from functools import cached_property
+from typing import Literal
 
 import msgspec
 
@@ -24,7 +25,7 @@ BROKER_ONLY = {
 }
 
 
-class Rule(msgspec.Struct, frozen=True, array_like=True):
+class Rule(msgspec.Struct, frozen=True, array_like=True, dict=True):
     host: str
     port: int | None
     """With no port, an allow covers 80 and 443, and a deny covers every port."""
@@ -36,6 +37,10 @@ class Rule(msgspec.Struct, frozen=True, array_like=True):
     expires: float | None = None
 
     def __str__(self) -> str:
+        return self.text
+
+    @cached_property
+    def text(self) -> str:
         until = f", until {datetime.fromtimestamp(self.expires, UTC):%Y-%m-%d %H:%M:%S} UTC" if self.expires else ""
         return f"{self.effect} {authority(self.host, self.port)} ({self.origin}{until})"
 
@@ -62,7 +67,7 @@ class Subject(msgspec.Struct, frozen=True, kw_only=True):
     mode: str = "deny"
 
 
-class Decision(NamedTuple):
+class Decision(msgspec.Struct, frozen=True, gc=False):
     outcome: Literal["allow", "observe", "deny"]
     reason: str
     rule: str
@@ -74,15 +79,9 @@ class Decision(NamedTuple):
 def patterns_over(host: str) -> list[str]:
     """Every pattern that could match, the most specific first."""
     found = [host]
-    dot = host.find(".")
-    while dot >= 0:
-        found.append("*" + host[dot:])
-        dot = host.find(".", dot + 1)
+    while host := host.partition(".")[2]:
+        found.append("*." + host)
     return found
-
-
-def broker_for(host: str) -> str | None:
-    return next((BROKER_ONLY[pattern] for pattern in patterns_over(host) if pattern in BROKER_ONLY), None)
 
 
 class EgressPolicy:
@@ -124,12 +123,12 @@ class EgressPolicy:
                         listed_elsewhere |= rule.effect == "allow"
                     elif rule.effect == "deny":
                         reason = f"{authority(host, port)} is blocked by {rule.origin}"
-                        return Decision("deny", reason, str(rule), rule.expires)
+                        return Decision("deny", reason, rule.text, rule.expires)
                     elif allowing is None or _outlasts(rule, allowing):
                         allowing = rule
         shown = authority(host, port)
         if allowing:
-            return Decision("allow", f"{shown} is on the allowlist", str(allowing), allowing.expires)
+            return Decision("allow", f"{shown} is on the allowlist", allowing.text, allowing.expires)
         unlisted = (
             f"{host} is allowed, but not on port {port}" if listed_elsewhere else f"{shown} is not on the allowlist"
         )

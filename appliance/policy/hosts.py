@@ -15,8 +15,8 @@ WEB_PORTS = (80, 443)
 LONGEST_HOST = 253
 MOST_RULES = 50_000
 _LONGEST_INPUT = 2048
-_NAME = re.compile(r"(?:(?!-)[a-z0-9_-]{1,63}(?<!-)\.)*(?!-)[a-z0-9_-]{1,63}(?<!-)")
-_NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
+_LABEL = r"[a-z0-9_][a-z0-9_-]{0,62}+(?<!-)"
+_NAME = re.compile(rf"(?:{_LABEL}\.)*+(?:(?P<number>[0-9]+|0x[0-9a-f]*)|{_LABEL})")
 _AUTHORITY = re.compile(r"(\[[^\]]*\]|[^:]*)(?::([0-9]{1,5}))?")
 _URL = re.compile(r"(?:([a-zA-Z][a-zA-Z0-9+.-]*)://)?([^/?#]*)(.*)", re.DOTALL)
 _SCHEME_PORTS = {
@@ -44,9 +44,10 @@ def parse_host(text: str) -> Host:
     name = (text.lower() if text.isascii() else _to_ascii(text)).removesuffix(".")
     if len(name) > LONGEST_HOST:
         raise _invalid(text, f"a name has at most {LONGEST_HOST} characters")
-    if not _NAME.fullmatch(name):
+    match = _NAME.fullmatch(name)
+    if not match:
         raise _invalid(text, "a name is letters, digits and hyphens, in labels of 1 to 63 joined by dots")
-    if not _NUMBER.fullmatch(name.rpartition(".")[2]):
+    if not match["number"]:
         return Host(name)
     # Clients read 0x7f.1, 017700000001 and 2130706433 as addresses, so we must too.
     try:
@@ -75,7 +76,7 @@ def _parse_ipv6(text: str) -> Host:
 
 
 def is_address(host: Host) -> bool:
-    return ":" in host or host.rpartition(".")[2].isdigit()
+    return ":" in host or (host[-1] <= "9" and host.rpartition(".")[2].isdigit())
 
 
 def parse_authority(text: str) -> tuple[Host, int | None]:

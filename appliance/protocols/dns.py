@@ -2,7 +2,9 @@
 
 import socket
 import struct
-from typing import NamedTuple
+from functools import lru_cache
+
+import msgspec
 
 TYPE_A = 1
 CLASS_IN = 1
@@ -16,7 +18,7 @@ _OPT = b"\0\0\x29\x04\xd0"
 _PROHIBITED = 18
 
 
-class Query(NamedTuple):
+class Query(msgspec.Struct, gc=False):
     labels: list[bytes]
     type: int
     internet: bool
@@ -68,10 +70,16 @@ def _head(packet: bytes, rest_of_header: bytes, end: int) -> bytes:
 def answer(packet: bytes, query: Query, address: str) -> bytes:
     """The address for an A query. Every other type exists, and is empty."""
     found = query.type == TYPE_A and query.internet
-    reply = _head(packet, struct.pack("!BHHHH", 0x80, 1, found, 0, query.edns), query.end)
-    if found:
-        reply += struct.pack("!HHHIH", 0xC00C, TYPE_A, CLASS_IN, TTL_SECONDS, 4) + socket.inet_aton(address)
-    return reply + _OPT + bytes(6) if query.edns else reply
+    rest_of_header, records = _answer_parts(address if found else None, query.edns)
+    return _head(packet, rest_of_header, query.end) + records
+
+
+@lru_cache(1024)
+def _answer_parts(address: str | None, edns: bool) -> tuple[bytes, bytes]:
+    record = (
+        struct.pack("!HHHIH", 0xC00C, TYPE_A, CLASS_IN, TTL_SECONDS, 4) + socket.inet_aton(address) if address else b""
+    )
+    return struct.pack("!BHHHH", 0x80, 1, bool(address), 0, edns), record + (_OPT + bytes(6)) * edns
 
 
 def refuse(packet: bytes, query: Query, reason: str) -> bytes:

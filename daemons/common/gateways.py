@@ -20,7 +20,7 @@ from daemons.common.tenants import Tenants
 
 log = logging.getLogger(__name__)
 
-_DRAIN_TURNS = 300
+_DRAIN_TURNS = 520
 """Enough to empty a full queue once, yet a flood from a running workspace cannot hold the drain open."""
 
 Serve = Callable[[str, socket.socket], bool]

@@ -13,12 +13,12 @@ from daemons.common.gateways import Gateways
 from daemons.common.links import Reactor, run
 from daemons.common.recorder import Recorder
 from daemons.common.tenants import Office, Tenants
+from daemons.dns.datagrams import Datagrams
 from daemons.dns.filter import Asker
 
-QUERIES_PER_TURN = 128
 STREAMS_PER_WORKSPACE = 32
 STREAM_IDLE_SECONDS = 10
-_LARGEST_DATAGRAM = 4096
+_STREAM_BUFFER = 4096
 
 
 class Stream(Int16StringReceiver, TimeoutMixin):
@@ -34,7 +34,7 @@ class Stream(Int16StringReceiver, TimeoutMixin):
         self._asker.streams.add(self.transport)
         # A client that does not read its answers is not read either.
         self.transport.registerProducer(self, True)
-        self.transport.bufferSize = _LARGEST_DATAGRAM
+        self.transport.bufferSize = _STREAM_BUFFER
         self.setTimeout(STREAM_IDLE_SECONDS)
 
     def stringReceived(self, string: bytes) -> None:
@@ -50,18 +50,8 @@ class Stream(Int16StringReceiver, TimeoutMixin):
         self._asker.streams.discard(self.transport)
 
 
-def serve_datagrams(tenants: Tenants[Asker], org_id: str, listener: socket.socket) -> bool:
-    for _ in range(QUERIES_PER_TURN):
-        try:
-            packet, source = listener.recvfrom(_LARGEST_DATAGRAM)
-        except BlockingIOError:
-            return False
-        if reply := tenants.at(org_id, source[0]).reply_to(packet):
-            try:  # noqa: SIM105
-                listener.sendto(reply, source)
-            except OSError:
-                pass
-    return True
+def serve_datagrams(datagrams: Datagrams, tenants: Tenants[Asker], org_id: str, listener: socket.socket) -> bool:
+    return datagrams.serve(listener, lambda address: tenants.at(org_id, address).reply_to)
 
 
 def serve_streams(reactor: Reactor, tenants: Tenants[Asker], org_id: str, listener: socket.socket) -> bool:
@@ -85,7 +75,10 @@ def assemble(reactor: Reactor) -> None:
     Gateways(
         reactor,
         tenants,
-        {"dns-udp": partial(serve_datagrams, tenants), "dns-tcp": partial(serve_streams, reactor, tenants)},
+        {
+            "dns-udp": partial(serve_datagrams, Datagrams(), tenants),
+            "dns-tcp": partial(serve_streams, reactor, tenants),
+        },
     ).connect()
 
 

@@ -19,7 +19,7 @@ NOT_A_HOST = Decision("deny", "that is not a valid host name", "malformed")
 
 def host_of(labels: list[bytes]) -> Host | None:
     """The host that a lookup is about: apt's `_http._tcp.example.com` is about example.com."""
-    if len(labels) > 2 and labels[0].startswith(b"_") and labels[1].lower() in (b"_tcp", b"_udp"):
+    if len(labels) > 2 and labels[0][:1] == b"_" and labels[1].lower() in (b"_tcp", b"_udp"):
         labels = labels[2:]
     written = b".".join(labels)
     if written.count(b".") != len(labels) - 1 or not written.isascii():

@@ -1,5 +1,6 @@
 """Accepting connections on a gateway's two listeners."""
 
+import random
 import socket
 import struct
 from contextlib import suppress
@@ -11,7 +12,8 @@ from daemons.egress.reception import Reception
 from daemons.egress.sockets import READ_BYTES
 from daemons.egress.visit import Visit, in_http
 
-ACCEPTS_PER_TURN = 16
+ACCEPTS_PER_TURN = 8
+REFUSAL_DELAY_SECONDS = (0.2, 1)
 _SO_ORIGINAL_DST = 80
 
 
@@ -21,10 +23,22 @@ def _admit(guest: Guest, connection: socket.socket, speaks_http: bool) -> Visit 
     if not refusal:
         return Visit(guest, connection)
     guest.record_refusal(None, None, refusal)
-    with connection, suppress(OSError):
-        if speaks_http:
-            connection.send(in_http(429, refusal.reason))
-            connection.recv(READ_BYTES)
+
+    def turn_away() -> None:
+        guest.kept_waiting -= 1
+        guest.proxy.connections -= 1
+        with connection, suppress(OSError):
+            if speaks_http:
+                connection.send(in_http(429, refusal.reason))
+                connection.recv(READ_BYTES)
+
+    guest.kept_waiting += 1
+    guest.proxy.connections += 1
+    # A client that retries at once would fill the listener's queue, which its neighbours share.
+    if guest.kept_waiting <= guest.proxy.limits.connections and guest.proxy.connections < guest.proxy.capacity:
+        guest.proxy.reactor.callLater(random.uniform(*REFUSAL_DELAY_SECONDS), turn_away)
+    else:
+        turn_away()
     return None
 
 

@@ -13,11 +13,12 @@ from daemons.common.links import Reactor
 from daemons.common.tenants import Gateway, Office, Tenant
 from daemons.egress.dialler import Dialler
 from daemons.egress.questions import Questions
-from daemons.egress.relay import PipePool, Pipes
+from daemons.egress.relay import Buffers, PipePool
 from daemons.egress.sockets import Poller
 
 BURST_SECONDS = 1000
 """A workspace may spend this many seconds' worth of new connections at once."""
+CROWDED_CONNECTIONS = 96
 ASSURED_CONNECTIONS = 32
 """What a workspace can still open when the proxy as a whole is nearly full."""
 
@@ -48,14 +49,21 @@ class Guest(Tenant):
     def __init__(self, proxy: Proxy, gateway: Gateway, subject: Subject) -> None:
         super().__init__(proxy.office, gateway, subject)
         self.proxy = proxy
-        self.pipes = Pipes(proxy.pipes)
+        self.buffers = Buffers(proxy.pipes)
         self.connections: set[Connection] = set()
+        self.kept_waiting = 0
+        """Connections over the limit whose refusal is being put off."""
         rate = proxy.limits.connections_per_second
         self._openings = Allowance(rate * BURST_SECONDS, rate, self.office.monotonic())
 
     @cached_property
     def poller(self) -> Poller:
-        return Poller(self.proxy.reactor)
+        return Poller(self.proxy.reactor, lambda: len(self.connections) + self.kept_waiting == self.proxy.connections)
+
+    @property
+    def crowded(self) -> bool:
+        """Its work then waits for its own turns, where a quiet workspace's is done on the spot."""
+        return len(self.connections) > CROWDED_CONNECTIONS
 
     def too_many_open(self) -> Decision | None:
         proxy, held = self.proxy, len(self.connections)

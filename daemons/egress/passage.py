@@ -1,6 +1,7 @@
 """One permitted connection to the outside: recorded, then dialled, and recorded again with its totals."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from secrets import token_hex
 
@@ -9,6 +10,7 @@ from appliance.policy.egress import Decision
 from appliance.policy.hosts import Host
 from daemons.egress.dialler import Connected, Dial, Unreached
 from daemons.egress.guest import Guest
+from daemons.egress.sockets import Endpoint
 
 _RUN = token_hex(6)
 _numbers = count(1)
@@ -51,7 +53,7 @@ class Passage:
         self._id = f"{_RUN}-{next(_numbers)}"
         self._opened_at = guest.office.monotonic()
 
-    def open(self) -> None:
+    def open(self, client: Endpoint) -> None:
         """Record first: even resolving the name would carry something out."""
         decision = self.decision
         event = EgressOpened(
@@ -64,13 +66,19 @@ class Passage:
             via=self._via,
             rule=decision.rule,
         )
-        self._guest.office.recorder.record(event, self._recorded)
+        self._guest.office.recorder.record(event, partial(self._recorded, client))
 
-    def _recorded(self, problem: str | None) -> None:
-        guest = self._guest
+    def _recorded(self, client: Endpoint, problem: str | None) -> None:
         if problem:
             self._dialled(Unreached(503, f"refused, because it cannot be recorded: {problem}"))
-        elif self._then:
+        elif self._then and self._guest.crowded:
+            client.when_writable(self._start_dialling)
+        else:
+            self._start_dialling()
+
+    def _start_dialling(self) -> None:
+        guest = self._guest
+        if self._then:
             self._dial = Dial(
                 guest.proxy.dialler,
                 guest.poller,

@@ -37,7 +37,10 @@ class Reception:
     def as_proxy(self) -> None:
         """The client knows that it is talking to a proxy."""
         self._step = self._read_request
-        self._read()
+        if self._visit.guest.crowded:
+            self._need_more()
+        else:
+            self._read()
 
     def by_name(self, port: int) -> None:
         """The client thinks that we are the server, and names it in TLS or HTTP."""

@@ -12,6 +12,9 @@ PIPE_BYTES = 1 << 20
 MOST_PIPES = 48
 """An unprivileged user gets 64 MB of pipes by default."""
 PIPES_PER_WORKSPACE = 8
+WIDE_FLOWS_PER_WORKSPACE = 32
+NARROW_BYTES = 1 << 16
+"""The socket buffers of further large transfers. Left to grow, they would use up the host's TCP memory."""
 _SPLICE = os.SPLICE_F_MOVE | os.SPLICE_F_NONBLOCK
 
 Pipe = tuple[int, int]
@@ -23,12 +26,13 @@ class PipePool:
         self.made = 0
 
 
-class Pipes:
-    """One workspace's share of the pool. A pipe is held only while a slow reader leaves bytes in it."""
+class Buffers:
+    """One workspace's share of the kernel's memory. A pipe is held only while a slow reader leaves bytes in it."""
 
     def __init__(self, pool: PipePool) -> None:
         self._pool = pool
         self._held = 0
+        self.wide_flows = 0
 
     def take(self) -> Pipe | None:
         pool = self._pool
@@ -54,17 +58,36 @@ class Pipes:
         os.close(pipe[1])
 
 
+def narrow(source: Endpoint, sink: Endpoint) -> None:
+    source.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, NARROW_BYTES)
+    sink.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, NARROW_BYTES)
+
+
 class Flow:
     """One direction of a tunnel. It reads only when all that it last read is written."""
 
-    __slots__ = ("_bulk", "_done", "_pipe", "_piped", "_pipes", "_sink", "_source", "_unsent", "carried", "ended")
+    __slots__ = (
+        "_buffers",
+        "_bulk",
+        "_done",
+        "_pipe",
+        "_piped",
+        "_sink",
+        "_source",
+        "_unsent",
+        "_wide",
+        "carried",
+        "ended",
+    )
 
-    def __init__(self, source: Endpoint, sink: Endpoint, pipes: Pipes, done: Callable[[OSError | None], None]) -> None:
+    def __init__(
+        self, source: Endpoint, sink: Endpoint, buffers: Buffers, done: Callable[[OSError | None], None]
+    ) -> None:
         self._source = source
         self._sink = sink
-        self._pipes = pipes
+        self._buffers = buffers
         self._done = done
-        self._bulk = False
+        self._bulk = self._wide = False
         self._pipe: Pipe | None = None
         self._piped = 0
         self._unsent = b""
@@ -77,18 +100,19 @@ class Flow:
 
     def _read(self) -> None:
         try:
-            if self._bulk and (pipe := self._pipes.take()):
+            if self._bulk and (pipe := self._buffers.take()):
                 try:
                     size = self._piped = os.splice(self._source.number, pipe[1], PIPE_BYTES, flags=_SPLICE)
                 finally:
                     if self._piped:
                         self._pipe = pipe
                     else:
-                        self._pipes.give_back(pipe)
+                        self._buffers.give_back(pipe)
             else:
                 self._unsent = self._source.socket.recv(READ_BYTES)
                 size = len(self._unsent)
-                self._bulk |= size >= READ_BYTES // 2
+                if not self._bulk and self.carried + size > READ_BYTES:
+                    self._become_bulk()
         except BlockingIOError:
             return
         except OSError as error:
@@ -104,6 +128,13 @@ class Flow:
             with suppress(OSError):
                 self._sink.socket.shutdown(socket.SHUT_WR)
 
+    def _become_bulk(self) -> None:
+        self._bulk = True
+        self._wide = self._buffers.wide_flows < WIDE_FLOWS_PER_WORKSPACE
+        self._buffers.wide_flows += self._wide
+        if not self._wide:
+            narrow(self._source, self._sink)
+
     def _write(self) -> None:
         try:
             if self._pipe:
@@ -111,7 +142,7 @@ class Flow:
                 self.carried += sent
                 self._piped -= sent
                 if not self._piped:
-                    self._pipes.give_back(self._pipe)
+                    self._buffers.give_back(self._pipe)
                     self._pipe = None
             elif self._unsent:
                 sent = self._sink.socket.send(self._unsent)
@@ -129,6 +160,7 @@ class Flow:
             self._source.when_readable(self._read)
 
     def release(self) -> None:
+        self._buffers.wide_flows -= self._wide
         if self._pipe:
-            self._pipes.discard(self._pipe)
+            self._buffers.discard(self._pipe)
             self._pipe = None

@@ -21,7 +21,9 @@ from daemons.common.links import Reactor
 
 log = logging.getLogger(__name__)
 
-TURN_SECONDS = 0.0005
+SHARED_TURN_SECONDS = 0.0001
+SOLE_TURN_SECONDS = 0.001
+"""While no other workspace has a connection, longer turns save trips through the reactor."""
 READ_BYTES = 1 << 16
 _EVENTS_PER_POLL = 64
 _READABLE = EPOLLIN | EPOLLERR | EPOLLHUP
@@ -32,8 +34,9 @@ Handler = Callable[[], object]
 
 
 class Poller:
-    def __init__(self, reactor: Reactor) -> None:
+    def __init__(self, reactor: Reactor, alone: Callable[[], bool] = lambda: False) -> None:
         self._reactor = reactor
+        self._alone = alone
         self.epoll = select.epoll()
         self.endpoints: dict[int, Endpoint] = {}
         self._due: deque[tuple[Endpoint, int]] = deque()
@@ -44,8 +47,8 @@ class Poller:
         due, endpoints = self._due, self.endpoints
         if not due:
             due.extend([(endpoints[number], events) for number, events in self.epoll.poll(0, _EVENTS_PER_POLL)])
-        turn_ends = monotonic() + TURN_SECONDS
-        while due and monotonic() < turn_ends:
+        turn_ends = monotonic() + (SOLE_TURN_SECONDS if self._alone() else SHARED_TURN_SECONDS)
+        while due:
             endpoint, events = due.popleft()
             try:
                 endpoint.dispatch(events)
@@ -53,6 +56,8 @@ class Poller:
                 log.exception("unexpected failure; closing the connection")
                 (endpoint.on_broken or endpoint.close)()
                 endpoint.close()
+            if monotonic() > turn_ends:
+                return
 
     def close(self) -> None:
         self._reactor.removeReader(self._reader)

@@ -4,6 +4,8 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from appliance.audit.events import Outcome
 from appliance.policy.egress import Decision
 from appliance.policy.hosts import Host
@@ -11,7 +13,7 @@ from appliance.protocols.http import text_reply
 from daemons.egress.dialler import Connected, Unreached
 from daemons.egress.guest import Guest
 from daemons.egress.passage import Passage
-from daemons.egress.relay import Flow
+from daemons.egress.relay import Flow, narrow
 from daemons.egress.sockets import READ_BYTES, Endpoint
 
 HEAD_SECONDS = 30
@@ -61,6 +63,9 @@ class Visit:
 
         def dialled(result: Connected | Unreached) -> None:
             if isinstance(result, Connected):
+                if via == "http" and self.guest.crowded:
+                    narrow(result.endpoint, self.client)
+                    narrow(self.client, result.endpoint)
                 then(result)
             elif result.status == 403:
                 self.refuse(403, host, port, Decision("deny", result.reason, "network.private_destinations"))
@@ -71,12 +76,12 @@ class Visit:
         self.deadline = None
         self.client.on_readable = None
         self.passage = Passage(self.guest, host, port, via, decision, dialled)
-        self.passage.open()
+        self.passage.open(self.client)
 
     def join(self, upstream: Endpoint) -> tuple[Flow, Flow]:
         """Make the two flows of a tunnel, inward first. The caller starts them."""
-        self.inward = Flow(upstream, self.client, self.guest.pipes, self._flow_ended)
-        self.outward = Flow(self.client, upstream, self.guest.pipes, self._flow_ended)
+        self.inward = Flow(upstream, self.client, self.guest.buffers, self._flow_ended)
+        self.outward = Flow(self.client, upstream, self.guest.buffers, self._flow_ended)
         return self.inward, self.outward
 
     def _flow_ended(self, error: OSError | None) -> None:
@@ -162,7 +167,7 @@ class Visit:
                 self.guest.report(passage.host, passage.port, f"an open connection was cut: {decision.reason}", False)
                 self.cut(f"cut: {decision.reason}")
             else:
-                passage.decision = passage.decision._replace(expires=decision.expires)
+                passage.decision = replace(passage.decision, expires=decision.expires)
 
     def tick(self, monotonic: float, now: float) -> None:
         passage = self.passage

@@ -64,6 +64,8 @@ static void origin(const char *address, int port) {
         struct sockaddr_in own = address_of(address, port + bulk);
         int fd = new_socket();
         setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+        /* A real origin's buffers are on another machine, and take none of this one's TCP memory. */
+        setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){1 << 17}, sizeof(int));
         must(bind(fd, (void *)&own, sizeof own), "bind");
         must(listen(fd, 4096), "listen");
         watch(fd, EPOLL_CTL_ADD, EPOLLIN, LISTENING_SMALL + bulk);

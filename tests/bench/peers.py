@@ -40,7 +40,7 @@ listen proxy
     mode tcp
     log global
     option tcplog
-    option splice-auto
+    option splice-response
     timeout client 1m
     timeout server 1m
     timeout connect 5s
@@ -86,7 +86,7 @@ class Side:
 class Stage:
     def __init__(self, lab):
         self.lab, self.org = lab, Org(lab)
-        self.org.cli("egress allow '*.allowed.test' allowed.test:8443 allowed.test:8444")
+        self.org.cli("egress allow '*.allowed.test' allowed.test:8443 allowed.test:8444 allowed.test:8445")
         self.workspace = self.org.workspace()
         lab.run(
             f"""set -e
@@ -104,7 +104,13 @@ class Stage:
 
     def ours(self, daemon, port):
         chain = f"/var/lib/appliance/audit/{self.org.id}/*.jsonl"
-        return Side("appliance", GATEWAY, port, f"pgrep -u appliance-{daemon},appliance-audit", f"cat {chain} | wc -l")
+        return Side(
+            "appliance",
+            GATEWAY,
+            port,
+            f"pgrep -u appliance-{daemon},appliance-audit",
+            f'cat {chain} | grep -c \'^."type":"{daemon}[.]\' || true',
+        )
 
     def _start(self, name, port, command, version, configuration=None):
         if configuration:

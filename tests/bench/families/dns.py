@@ -6,11 +6,11 @@ import time
 from itertools import count
 from statistics import median
 
-from appliance.audit.floods import FOLD_SECONDS
 from tests.bench.measuring import Result, alternate
 from tests.bench.peers import stage
 
 QUERIES_PER_ROUND = 100_000
+SECONDS_UNTIL_COUNTS_ARE_WRITTEN = 6
 _rounds = count()
 
 
@@ -27,7 +27,7 @@ def beside_peers(domain, rcode, lab):
     before = staged.events(sides)
     one_round = functools.partial(queries_per_second, staged.workspace, domain, rcode)
     ours, dnsmasq, unbound = alternate(*(functools.partial(one_round, side) for side in sides), rounds=7)
-    time.sleep(FOLD_SECONDS + 1)
+    time.sleep(SECONDS_UNTIL_COUNTS_ARE_WRITTEN)
     counts = zip(sides, staged.events(sides), before, strict=True)
     written = ", ".join(f"{side.name} {after - first}" for side, after, first in counts)
     note = f"{sides[2].name}: {median(unbound):.0f} queries/s. Events written: {written}"

@@ -9,16 +9,18 @@ import time
 from pathlib import Path
 from statistics import median
 
-from appliance.config import Limits
 from tests.bench.measuring import Result, alternate
 from tests.bench.peers import stage
 from tests.protocols.hellos import client_hello
 
 SMALL, BULK = 8443, 8444
+QUIET = 8445
+"""A second origin, so that a neighbour does not queue behind the hog at the first."""
 ROUNDS = 7
 BULK_SECONDS = 2
 TUNNELS_PER_ROUND = 4000
 AT_ONCE = 64
+CONNECTION_LIMIT = 1024
 
 
 @functools.cache
@@ -27,10 +29,11 @@ def load_program(lab):
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "load")
         subprocess.run(["gcc", "-O2", "-static", "-o", program, Path(__file__).parents[1] / "load.c"], check=True)
-        command = lab.outside_command(str(program), "origin", lab.outside_address, str(SMALL))
-        origin = subprocess.Popen(command, stdout=subprocess.PIPE)
-        atexit.register(origin.kill)
-        assert origin.stdout.readline() == b"listening\n"
+        for port in (SMALL, QUIET):
+            command = lab.outside_command(str(program), "origin", lab.outside_address, str(port))
+            origin = subprocess.Popen(command, stdout=subprocess.PIPE)
+            atexit.register(origin.kill)
+            assert origin.stdout.readline() == b"listening\n"
         return program.read_bytes()
 
 
@@ -121,11 +124,11 @@ def neighbour(lab):
     proxy, quiet, hog = staged.proxies[0], staged.org.workspace(), equipped(staged.org.workspace())
 
     def p99():
-        return run_load(quiet, proxy, SMALL, 1, 1000, 4)["p99_ms"]
+        return run_load(quiet, proxy, QUIET, 1, 1000, 4)["p99_ms"]
 
     def beside_the_hog():
-        downloading = load(proxy, BULK, Limits().connections, Limits().connections, 7)
-        hogging = hog.spawn(f"{downloading} & sleep 1; {load(proxy, SMALL, 8, 1_000_000, 6)}; wait")
+        downloading = load(proxy, BULK, CONNECTION_LIMIT, CONNECTION_LIMIT, 7)
+        hogging = hog.spawn(f"{downloading} & sleep 1; {load(proxy, SMALL, 256, 1_000_000, 6)}; wait")
         time.sleep(2)
         milliseconds = p99()
         assert hogging.wait(30) == 0

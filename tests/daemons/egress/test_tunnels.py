@@ -11,6 +11,7 @@ from appliance.protocols.http import LARGEST_HEAD
 from appliance.protocols.tls import ACCESS_DENIED
 from appliance.wire.policy import TRUST_SECONDS
 from daemons.egress import guest
+from daemons.egress.relay import WIDE_FLOWS_PER_WORKSPACE
 from daemons.egress.visit import HEAD_SECONDS
 from tests.daemons.egress.harness import connect, read, read_head, read_to_end
 from tests.e2e.driving import eventually
@@ -239,3 +240,15 @@ def test_garbage_never_dials_and_never_breaks_the_proxy(rig, seed):
             read_to_end(client)
     assert rig.dialled == []
     rig.tunnel()
+
+
+def test_a_crowded_workspace_is_still_served_and_gives_back_its_buffers(rig):
+    tunnels = [rig.tunnel() for _ in range(guest.CROWDED_CONNECTIONS + 5)]
+    for number, (client, server) in enumerate(tunnels):
+        payload = bytes([number]) * 200_000
+        threading.Thread(target=server.sendall, args=[payload]).start()
+        assert read(client, len(payload)) == payload
+    (crowded,) = rig.tenants.all()
+    assert crowded.buffers.wide_flows == WIDE_FLOWS_PER_WORKSPACE
+    rig.allow("b.test")
+    assert crowded.buffers.wide_flows == 0
