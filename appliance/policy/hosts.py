@@ -15,8 +15,9 @@ WEB_PORTS = (80, 443)
 LONGEST_HOST = 253
 MOST_RULES = 50_000
 _LONGEST_INPUT = 2048
-_LABEL = r"[a-z0-9_][a-z0-9_-]{0,62}+(?<!-)"
-_NAME = re.compile(rf"(?:{_LABEL}\.)*+(?:(?P<number>[0-9]+|0x[0-9a-f]*)|{_LABEL})")
+# No possessive quantifiers: Python 3.11.2, which Debian 12 has, gets them wrong.
+_LABEL = r"[a-z0-9_][a-z0-9_-]{0,62}(?<!-)"
+_NAME = re.compile(rf"(?:{_LABEL}\.)*(?:(?P<number>[0-9]+|0x[0-9a-f]*)|{_LABEL})")
 _AUTHORITY = re.compile(r"(\[[^\]]*\]|[^:]*)(?::([0-9]{1,5}))?")
 _URL = re.compile(r"(?:([a-zA-Z][a-zA-Z0-9+.-]*)://)?([^/?#]*)(.*)", re.DOTALL)
 _SCHEME_PORTS = {

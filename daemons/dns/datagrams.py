@@ -40,13 +40,13 @@ class Datagrams:
             _HEADER.pack_into(self._headers.bytes, slot * _HEADER.size, source, _SOCKADDR, vector, 1, 0, 0, 0, 0)
         self._empty_vectors = bytes(self._vectors.bytes)
         self._received_lengths = self._headers.bytes.cast("I")[_LENGTH_AT // 4 :: _HEADER.size // 4]
-        self._reply_lengths = self._vectors.bytes.cast("N")[1::2]
+        self._reply_lengths = self._vectors.bytes.cast("P")[1::2]
         self._addresses = self._sources.bytes.cast("I")[1 :: _SOCKADDR // 4]
 
     def serve(self, listener: socket.socket, replier_for: Callable[[str], Callable[[bytes], bytes | None]]) -> bool:
         """Answer one batch, and return whether more may be queued."""
         self._vectors.bytes[:] = self._empty_vectors
-        count = _libc.recvmmsg(listener.fileno(), self._headers.pointer, BATCH, socket.MSG_DONTWAIT.value, None)
+        count: int = _libc.recvmmsg(listener.fileno(), self._headers.pointer, BATCH, socket.MSG_DONTWAIT.value, None)
         if count <= 0:
             return False
         data, reply_lengths = self._data.bytes, self._reply_lengths
