@@ -50,9 +50,10 @@ def _switch_preset(method: str, preset: str, org: str | None, others: dict[str, 
 
 
 def _report_added(rules: list[dict[str, Any]], done: str) -> None:
-    named = ", ".join(rule["pattern"] for rule in rules) if len(rules) <= 10 else f"{len(rules)} hosts"
-    until = f", until {rules[0]['expires']}" if rules[0]["expires"] else ""
-    click.echo(f"{done} {named} in {rules[0]['origin']}{until}.")
+    for expires in dict.fromkeys(rule["expires"] for rule in rules):
+        patterns = [rule["pattern"] for rule in rules if rule["expires"] == expires]
+        named = ", ".join(patterns) if len(patterns) <= 10 else f"{len(patterns)} hosts"
+        click.echo(f"{done} {named} in {rules[0]['origin']}, {f'until {expires}' if expires else 'for good'}.")
 
 
 @click.group()

@@ -91,7 +91,7 @@ def _organisations(listed: Value) -> tuple[list[PinnedOrganisation], list[Creden
             name=name,
             policy=_policy(fields["policy"]) if "policy" in fields else {},
             allow=_patterns(fields["allow"]) if "allow" in fields else [],
-            deny=_patterns(fields["deny"]) if "deny" in fields else [],
+            deny=_patterns(fields["deny"], allowing=False) if "deny" in fields else [],
             members=_members(fields["members"]) if "members" in fields else [],
         )
         if "credentials" in fields:
@@ -117,8 +117,9 @@ def _policy(mapping: Value) -> dict[str, str]:
     return policy
 
 
-def _patterns(listed: Value) -> list[str]:
-    return list(dict.fromkeys(str(each) for item in listed.items() for each in item.parse(parse_patterns)))
+def _patterns(listed: Value, allowing: bool = True) -> list[str]:
+    parse = partial(parse_patterns, allowing=allowing)
+    return list(dict.fromkeys(str(each) for item in listed.items() for each in item.parse(parse)))
 
 
 def _members(listed: Value) -> list[PinnedMember]:
@@ -168,7 +169,7 @@ def _network(section: Value) -> tuple[Network, list[str]]:
     if "proxy" in fields:
         stated["proxy"] = fields["proxy"].parse(values.parse_proxy)
     if "no_proxy" in fields:
-        stated["no_proxy"] = _patterns(fields["no_proxy"])
+        stated["no_proxy"] = _patterns(fields["no_proxy"], allowing=False)
     files = fields["extra_cas"].items() if "extra_cas" in fields else []
     return Network(**stated), list(dict.fromkeys(pem for file in files for pem in _certificates(file)))
 

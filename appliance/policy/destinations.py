@@ -1,10 +1,11 @@
 """Which addresses the proxy may dial, whatever name led to them."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
-from appliance.config import Network
 from appliance.policy.hosts import Host
+
+RULE = "network.private_destinations"
 
 _NEVER = "not a unicast address"
 _OWN = "one of this host's own addresses"
@@ -39,9 +40,9 @@ def classify(address: IPv4Address | IPv6Address) -> str | None:
 
 
 class Destinations:
-    def __init__(self, network: Network) -> None:
-        self._granted = [ip_network(granted, strict=False) for granted in network.private_destinations]
-        self._private_hosts = set(network.private_hosts)
+    def __init__(self, granted: Iterable[str], private_hosts: Iterable[str] = ()) -> None:
+        self._granted = [ip_network(network, strict=False) for network in granted]
+        self._private_hosts = set(private_hosts)
 
     def objection(self, host: Host, written: str, own_addresses: Container[str]) -> str | None:
         """Why the address may not be dialled. A grant of a whole range never opens this host or its cloud."""
@@ -55,6 +56,4 @@ class Destinations:
         exact = kind in _NEED_EXACT_GRANT
         if any(address in network and (network.num_addresses == 1 or not exact) for network in self._granted):
             return None
-        return (
-            f"{what}; only the operator can grant {'that address' if exact else 'it'}, in network.private_destinations"
-        )
+        return f"{what}; only the operator can grant {'that address' if exact else 'it'}, in {RULE}"

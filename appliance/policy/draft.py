@@ -24,7 +24,7 @@ class Draft:
 
 
 def parse_draft(text: str, path: Path) -> Draft:
-    if not re.search(r"^\s*[^#\s]", text, re.MULTILINE):
+    if not re.search(r"^[^\S\n]*[^#\s]", text, re.MULTILINE):
         return Draft()
     if not _LOOKS_LIKE_YAML.search(text):
         try:
@@ -45,7 +45,7 @@ def _draft(document: Value) -> Draft:
         if name in SETTINGS:
             draft.settings[name] = value.parse(partial(parse_value, SETTINGS[name]))
         else:
-            getattr(draft, name).extend(_patterns(value))
+            getattr(draft, name).extend(_patterns(value, allowing=name == "allow"))
     return draft
 
 
@@ -63,5 +63,5 @@ def _entries(document: Value) -> Iterator[tuple[str, Value]]:
         yield known[written], value
 
 
-def _patterns(listed: Value) -> list[Pattern]:
-    return [pattern for item in listed.items() for pattern in item.parse(parse_patterns)]
+def _patterns(listed: Value, allowing: bool = True) -> list[Pattern]:
+    return [pattern for item in listed.items() for pattern in item.parse(partial(parse_patterns, allowing=allowing))]

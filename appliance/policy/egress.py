@@ -7,7 +7,8 @@ from typing import Literal
 import msgspec
 
 from appliance.addresses import ANY_PORT_ADDRESS, GATEWAY
-from appliance.policy.hosts import WEB_PORTS, Host, authority
+from appliance.policy import destinations
+from appliance.policy.hosts import WEB_PORTS, Host, authority, is_address
 
 Effect = Literal["allow", "deny"]
 INVENTORY = "the operator's inventory"
@@ -55,6 +56,7 @@ class RuleSet(msgspec.Struct, frozen=True):
     rules: list[Rule]
     service_addresses: dict[str, str] = {}
     """The address of each pattern that is allowed on a port other than 80 and 443."""
+    private_destinations: list[str] = []
 
 
 class Subject(msgspec.Struct, frozen=True, kw_only=True):
@@ -88,6 +90,7 @@ class EgressPolicy:
     """An organisation's rules, indexed so that a decision's cost depends on the name and not on their number."""
 
     def __init__(self, rule_set: RuleSet) -> None:
+        self._destinations = destinations.Destinations(rule_set.private_destinations)
         self._addresses = rule_set.service_addresses
         self.service_hosts = {
             address: Host(host) for host, address in self._addresses.items() if address != ANY_PORT_ADDRESS
@@ -96,16 +99,18 @@ class EgressPolicy:
         for rule in rule_set.rules:
             self._rules.setdefault(rule.host, {}).setdefault(rule.scope, []).append(rule)
 
-    def address_for(self, host: Host, decision: Decision) -> str:
+    def address_for(self, subject: Subject, host: Host) -> str:
         """What a lookup that is let through answers."""
         if self._addresses:
             for pattern in patterns_over(host):
                 if pattern in self._addresses:
                     return self._addresses[pattern]
-        return ANY_PORT_ADDRESS if decision.outcome == "observe" else GATEWAY
+        return ANY_PORT_ADDRESS if subject.mode == "observe" else GATEWAY
 
     def decide(self, subject: Subject, host: Host, port: int | None, now: float) -> Decision:
         """Decide a connection, or with no port a lookup."""
+        if is_address(host) and (objection := self._destinations.objection(host, host, ())):
+            return Decision("deny", objection, destinations.RULE)
         allowing: Rule | None = None
         listed_elsewhere = False
         for pattern in patterns_over(host):
@@ -139,3 +144,12 @@ class EgressPolicy:
 
 def _outlasts(rule: Rule, other: Rule) -> bool:
     return other.expires is not None and (rule.expires is None or rule.expires > other.expires)
+
+
+def why_dropped(protocol: str, destination: str, port: int | None) -> str:
+    """The firewall's refusal in words. It sees only addresses, and a host's name has led to the gateway's."""
+    if protocol != "tcp":
+        return f"{protocol} to {authority(destination, port)} is refused: only TCP leaves a workspace"
+    if destination == GATEWAY:
+        return f"a connection to port {port} is refused: a port other than 80 and 443 needs a rule like HOST:{port}"
+    return f"a connection straight to {authority(destination, port)} is refused: only named hosts can be reached"

@@ -2,8 +2,10 @@
 
 import re
 import socket
+from collections.abc import Callable, Iterator
 from functools import cache
 from ipaddress import IPv6Address
+from pathlib import Path
 from typing import NamedTuple, NewType
 
 from appliance.errors import Invalid
@@ -20,6 +22,8 @@ _LABEL = r"[a-z0-9_][a-z0-9_-]{0,62}(?<!-)"
 _NAME = re.compile(rf"(?:{_LABEL}\.)*(?:(?P<number>[0-9]+|0x[0-9a-f]*)|{_LABEL})")
 _AUTHORITY = re.compile(r"(\[[^\]]*\]|[^:]*)(?::([0-9]{1,5}))?")
 _URL = re.compile(r"(?:([a-zA-Z][a-zA-Z0-9+.-]*)://)?([^/?#]*)(.*)", re.DOTALL)
+_STARTS_AS_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]{0,30}://")
+_BEFORE_URL = re.compile(f",(?={_STARTS_AS_URL.pattern})")
 _SCHEME_PORTS = {
     "http": 80,
     "ws": 80,
@@ -136,42 +140,62 @@ def parse_pattern(text: str) -> Pattern:
         return Pattern(host, port)
     if is_address(host):
         raise _invalid(written, "an address has no names below it")
-    if _is_public_suffix(host):
-        raise Invalid(f"*.{host} covers a public suffix, where anyone can register a name: list the hosts")
     return Pattern(f"*.{host}", port)
 
 
-def _is_public_suffix(host: Host) -> bool:
-    return host in _public_suffixes() or "." not in host
-
-
 @cache
-def _public_suffixes() -> frozenset[str]:
-    """Each public suffix and each name above one: *.amazonaws.com would cover s3.amazonaws.com."""
-    from publicsuffixlist import PSLFILE
+def _public_suffix_test() -> Callable[[str], bool]:
+    """True for each public suffix and each name above one: *.amazonaws.com would cover s3.amazonaws.com."""
+    from publicsuffixlist import PSLFILE, PublicSuffixList
 
-    found: set[str] = set()
-    with open(PSLFILE, encoding="utf-8") as lines:  # noqa: PTH123
-        for line in lines:
-            if line.strip() and not line.startswith(("//", "!")):
-                labels = line.split()[0].removeprefix("*.").encode("idna").decode().split(".")
-                found.update(".".join(labels[start:]) for start in range(len(labels)))
-    return frozenset(found)
+    lines = Path(PSLFILE).read_text(encoding="utf-8").splitlines()
+    above: set[str] = set()
+    for line in lines:
+        if line.strip() and not line.startswith(("//", "!")):
+            labels = line.split()[0].encode("idna").decode().split(".")
+            above.update(".".join(labels[start:]) for start in range(1, len(labels)))
+    listed = PublicSuffixList(lines)
+    return lambda name: name in above or listed.is_public(name)
 
 
-def parse_patterns(text: str) -> list[Pattern]:
-    """Read a list: patterns parted by lines, spaces or commas, with `#` comments and blank lines."""
+def _entries(line: str) -> Iterator[str]:
+    for word in line.split():
+        for piece in _BEFORE_URL.split(word):
+            if _STARTS_AS_URL.match(piece):
+                if "," in piece.rstrip(","):
+                    raise Invalid("a URL holds a comma, which could also start another host: part hosts with spaces")
+                yield piece.rstrip(",")
+                continue
+            listed, comment, _ = piece.partition("#")
+            yield from filter(None, listed.split(","))
+            if comment:
+                return
+
+
+def _listed_pattern(entry: str, allowing: bool) -> Pattern:
+    pattern = parse_pattern(entry)
+    if pattern.host.startswith("0.") and is_address(Host(pattern.host)):
+        raise Invalid(f"{entry[:100]!a} is a number and not a host; a port is written after its host, as HOST:5432")
+    if allowing and pattern.wildcard and _public_suffix_test()(pattern.host[2:]):
+        raise Invalid(f"{pattern.host} covers a public suffix, where anyone can register a name: list the hosts")
+    return pattern
+
+
+def parse_patterns(text: str, allowing: bool = True) -> list[Pattern]:
+    """Read a list: patterns parted by lines, spaces or commas, with `#` comments and blank lines.
+
+    A wildcard may cover a public suffix only in a list that does not allow.
+    """
     patterns: dict[Pattern, None] = {}
     lines = text.removeprefix("\ufeff").splitlines()
     for number, line in enumerate(lines, 1):
-        for word in re.split(r"(?:^|\s)#", line)[0].split():
-            for entry in [word] if "://" in word else filter(None, word.split(",")):
-                try:
-                    patterns[parse_pattern(entry.rstrip(","))] = None
-                except Invalid as error:
-                    raise Invalid(f"line {number}: {error}" if len(lines) > 1 else str(error)) from None
+        try:
+            for entry in _entries(line):
+                patterns[_listed_pattern(entry, allowing)] = None
                 if len(patterns) > MOST_RULES:
                     raise Invalid(f"the list is over the limit of {MOST_RULES} rules; a wildcard can stand for many")
+        except Invalid as error:
+            raise Invalid(f"line {number}: {error}" if len(lines) > 1 else str(error)) from None
     if not patterns:
         raise Invalid("no host is named")
     return list(patterns)

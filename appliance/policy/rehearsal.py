@@ -27,6 +27,7 @@ class Stated(msgspec.Struct):
     settings: dict[str, dict[str, str]]
     members: dict[str, str]
     rules: list[Rule]
+    private_destinations: list[str] = []
 
 
 class Attempt(NamedTuple):
@@ -85,7 +86,7 @@ def _judged(stated: Stated, recorded: Iterable[tuple[Attempt, int]]) -> Iterator
     totals: Counter[Attempt] = Counter()
     for attempt, count in recorded:
         totals[attempt] += count
-    policy, now = EgressPolicy(RuleSet(stated.rules)), time.time()
+    policy, now = EgressPolicy(RuleSet(stated.rules, {}, stated.private_destinations)), time.time()
 
     @cache
     def mode(member_id: str) -> str:

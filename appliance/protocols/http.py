@@ -9,7 +9,8 @@ from appliance.errors import Invalid
 from appliance.policy.hosts import Host, authority, parse_authority
 
 LARGEST_HEAD = 1 << 16
-HEAD_TOO_LARGE = f"the request's headers are over the limit of {LARGEST_HEAD} bytes"
+MOST_HEAD_LINES = 256
+HEAD_TOO_LARGE = f"the request's headers are over the limit of {LARGEST_HEAD} bytes or {MOST_HEAD_LINES} lines"
 ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 END_OF_HEAD = re.compile(rb"\n\r?\n")
 
@@ -37,11 +38,19 @@ class Target(NamedTuple):
     """What the Host header will say: the judged name, whatever the client wrote there."""
 
 
+def _parse_authority(written: bytes) -> tuple[Host, int | None]:
+    try:
+        return parse_authority(written.decode("ascii"))
+    except (Invalid, UnicodeDecodeError):
+        # It is not quoted: a client may have put a login there, and the reason goes into the record.
+        raise Invalid("the request's host is not a valid ASCII name or address, with no login before it") from None
+
+
 def parse_connect(head: bytes | bytearray) -> tuple[Host, int]:
     line = _CONNECT.match(head)
     if not line:
         raise Invalid("a CONNECT request reads: CONNECT host:port HTTP/1.1")
-    host, port = parse_authority(line[1].decode())
+    host, port = _parse_authority(line[1])
     if port is None:
         raise Invalid(f"CONNECT needs a port, as in {authority(host, 443)}")
     return host, port
@@ -57,11 +66,25 @@ def parse_target(target: bytes, headers: Iterable[tuple[bytes, bytes]], dialled_
         raise Invalid("the proxy forwards http:// addresses; for anything else, HTTPS included, send CONNECT")
     if not written:
         raise Invalid("the request names no host")
-    if not written.isascii():
-        raise Invalid("the request's host is not ASCII; send an international name in its xn-- form")
-    host, written_port = parse_authority(written.decode())
+    host, written_port = _parse_authority(written)
     port = dialled_port or written_port or 80
     return Target(host, port, path, authority(host, None if port == 80 else port).encode())
+
+
+class HeadLines:
+    """Counts a head's lines as they arrive. Parsing thousands would hold up every other workspace."""
+
+    def __init__(self) -> None:
+        self._lines = 0
+        self._tail: bytes | None = b""
+
+    def too_many(self, data: bytes) -> bool:
+        if self._tail is not None:
+            joined = self._tail + data
+            end = END_OF_HEAD.search(joined)
+            self._lines += joined.count(b"\n", len(self._tail), end.end() if end else None)
+            self._tail = None if end else joined[-2:]
+        return self._lines > MOST_HEAD_LINES
 
 
 def _tokens(headers: Headers, name: bytes) -> set[bytes]:
@@ -89,7 +112,7 @@ def forwarded_headers(headers: Headers, target: Target) -> Headers:
     return [(b"Host", target.authority), *(header for header in end_to_end(headers) if header[0].lower() != b"host")]
 
 
-def text_reply(status: int, text: str) -> bytes:
+def text_reply(status: int, text: str, headers: Iterable[tuple[bytes, bytes]] = ()) -> bytes:
     """A refusal's reason is in the status line too, which is all that pip and apt show."""
     body = f"{text}\n".encode()
     phrase = responses.get(status, "Error")
@@ -97,6 +120,6 @@ def text_reply(status: int, text: str) -> bytes:
         phrase += ": " + re.sub(r"[^ -~]", "?", text[:500])
     head = (
         f"HTTP/1.1 {status} {phrase}\r\nServer: appliance\r\nContent-Type: text/plain; charset=utf-8\r\n"
-        f"X-Content-Type-Options: nosniff\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
+        f"X-Content-Type-Options: nosniff\r\nContent-Length: {len(body)}\r\nConnection: close\r\n"
     )
-    return head.encode() + body
+    return head.encode() + b"".join(b"%s: %s\r\n" % header for header in headers) + b"\r\n" + body

@@ -104,6 +104,11 @@ class WatchListeners(Message):
     """Answered by Listeners for each organisation, now and whenever one comes or goes."""
 
 
+class ListDrops(Message):
+    org_id: str
+    workspace_id: str
+
+
 class KillDaemon(Message):
     name: str
 
@@ -111,7 +116,7 @@ class KillDaemon(Message):
 Verb = (
     Survey | EnsureNetwork | RemoveNetwork | StartWorkspace | StopWorkspace | RemoveWorkspace | Exec | Signal
     | SetCredential | ListCredentials | ReadCredential | RemoveCredential | SignCheckpoint | WatchListeners
-    | KillDaemon
+    | KillDaemon | ListDrops
 )  # fmt: skip
 
 
@@ -149,6 +154,17 @@ class Credentials(Message):
     updated: dict[str, float]
 
 
+class Dropped(msgspec.Struct, frozen=True):
+    time: float
+    protocol: str
+    destination: str
+    port: int | None
+
+
+class Drops(Message):
+    latest: list[Dropped]
+
+
 class Secret(Message):
     value: bytes | None
 
@@ -160,7 +176,7 @@ class Listeners(Message):
     names: list[str]
 
 
-REPLIES = decoder_for(Done | Failed | Surveyed | Exited | Credentials | Secret | Listeners)
+REPLIES = decoder_for(Done | Failed | Surveyed | Exited | Credentials | Drops | Secret | Listeners)
 R = TypeVar("R", bound=Message)
 
 

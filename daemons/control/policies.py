@@ -53,7 +53,7 @@ class Policies:
         with self._store.transaction():
             if org.id not in self._compiled:
                 rules = self._rules(org)
-                rule_set = RuleSet(rules, self._service_addresses(org, rules))
+                rule_set = RuleSet(rules, self._service_addresses(org, rules), self.config.network.private_destinations)
                 self._compiled[org.id] = Compiled(rules, EgressPolicy(rule_set), msgspec.msgpack.encode(rule_set))
             return self._compiled[org.id]
 

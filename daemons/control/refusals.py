@@ -6,9 +6,11 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from appliance.approvals import MOST_PENDING_PER_WORKSPACE
-from appliance.errors import Conflict, Invalid
+from appliance.errors import ApplianceError, Conflict, Invalid
 from appliance.names import SYSTEM
+from appliance.policy.egress import why_dropped
 from appliance.policy.hosts import WEB_PORTS, Host, Pattern, parse_host, parse_pattern
+from appliance.wire import hostd
 from appliance.wire.policy import Answer, Refusal, Why
 from daemons.control.context import Context
 from daemons.control.directory import Actor, Org, Workspace
@@ -24,6 +26,10 @@ Reach = Literal["workspace", "member", "org"]
 def _wanted(host: str, port: int | None) -> Pattern:
     """A lookup, HTTP and HTTPS are one request. Another port is one of its own, so a grant is what was shown."""
     return Pattern(host, None if port in WEB_PORTS else port)
+
+
+def _dated(when: float, reason: str) -> str:
+    return f"{datetime.fromtimestamp(when, UTC):%Y-%m-%d %H:%M:%S} UTC  {reason}"
 
 
 class Refusals:
@@ -97,14 +103,15 @@ class Refusals:
             return "\n".join(lines + past)
         for request in self._inbox.pending_of(workspace):
             recent.setdefault(parse_pattern(request.subject), (request.created, f"{request.subject} was refused", True))
-        entries = [self._entry(workspace, wanted, *recent[wanted]) for wanted in sorted(recent, key=recent.__getitem__)]
-        return "\n".join(entries) or (
-            "The gateway has refused this workspace nothing lately. Only named hosts can be reached: "
-            "a connection straight to an address is refused by the firewall, and is not listed here."
-        )
+        entries = [(found[0], self._entry(workspace, wanted, *found)) for wanted, found in recent.items()]
+        with suppress(ApplianceError):
+            asking = hostd.ListDrops(workspace.org_id, workspace.id)
+            for drop in self._context.ask_hostd(asking, hostd.Drops, timeout=1, patience=0).latest:
+                entries.append((drop.time, _dated(drop.time, why_dropped(drop.protocol, drop.destination, drop.port))))
+        return "\n".join(text for _, text in sorted(entries)) or "This workspace has been refused nothing lately."
 
     def _entry(self, workspace: Workspace, wanted: Pattern, when: float, reason: str, askable: bool) -> str:
-        line = f"{datetime.fromtimestamp(when, UTC):%Y-%m-%d %H:%M:%S} UTC  {reason}"
+        line = _dated(when, reason)
         if not askable:
             return line
         request = self._inbox.standing(workspace, KIND, str(wanted))
@@ -114,7 +121,7 @@ class Refusals:
         if request and decision.askable:
             return f"{line}\n  The request for it was denied by {request.decided_by}."
         if decision.outcome == "allow":
-            return f"{line}\n  It is allowed now, by: {decision.rule}"
+            return f"{line}\n  It is allowed now on port {wanted.port or '80 and 443'}, by: {decision.rule}"
         if decision.askable and len(self._inbox.pending_of(workspace)) >= MOST_PENDING_PER_WORKSPACE:
             return f"{line}\n  No request was made: this workspace already has {MOST_PENDING_PER_WORKSPACE} waiting."
         return line

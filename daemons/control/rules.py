@@ -60,11 +60,14 @@ class Rules:
     def _decide(self, org: Org, scope: Scope, pattern: Pattern) -> Decision:
         return self._policies.compiled(org).policy.decide(scope.subject, _sample(pattern), pattern.port, time.time())
 
-    def add(self, actor: Actor, org: Org, rules: Sequence[Rule], scope: Scope) -> None:
+    def add(self, actor: Actor, org: Org, rules: Sequence[Rule], scope: Scope) -> list[Rule]:
+        """Return the rules as they now stand."""
         changes = self.plan(org, rules, scope)
-        # Putting an end date on a block loosens it.
+        # A block that replaces another may end sooner.
         loosens = any(after.effect == "allow" or (before and after.expires) for before, after in changes)
         self._commit(actor, org, changes, waits=loosens)
+        stored = {_key(rule): rule for rule in self._stored(org)}
+        return [stored.get(_key(rule), rule) for rule in rules]
 
     def plan(self, org: Org, rules: Sequence[Rule], scope: Scope) -> list[tuple[Rule | None, Rule]]:
         """Pair each rule with the one that it replaces, or raise if one could have no effect."""
@@ -75,7 +78,9 @@ class Rules:
             decision = self._decide(org, scope, pattern)
             if decision.outcome == "deny" and not decision.askable:
                 raise Forbidden(f"{pattern} cannot be allowed: {decision.reason.replace('(any)', '*')}")
-        return [(stored.get(_key(rule)), rule) for rule in rules if stored.get(_key(rule)) != rule]
+        # A rule for a time must not take a rule for good away with it when it ends.
+        pairs = ((stored.get(_key(rule)), rule) for rule in rules)
+        return [(before, after) for before, after in pairs if before is None or before.expires]
 
     def remove(
         self, actor: Actor, org: Org, scope: Scope | None, effect: Effect, patterns: Sequence[Pattern]

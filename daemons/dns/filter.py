@@ -73,4 +73,4 @@ class Asker(Tenant):
                 self.report(host, None, decision.reason, decision.askable and "." in host)
         if not host or decision.outcome == "deny":
             return refuse(packet, query, decision.reason)
-        return answer(packet, query, self.gateway.policy.address_for(host, decision))
+        return answer(packet, query, self.gateway.policy.address_for(self.subject, host))

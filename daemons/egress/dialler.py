@@ -67,7 +67,7 @@ class Dialler:
         self.secrets = secrets
         self.connect = connect
         self.own_addresses: frozenset[str] = frozenset()
-        self.objection = lru_cache(4096)(Destinations(network).objection)
+        self.objection = lru_cache(4096)(Destinations(network.private_destinations, network.private_hosts).objection)
         proxy = urlsplit(network.proxy or "")
         self._proxy = (parse_host(proxy.hostname), proxy.port or 80) if proxy.hostname else None
         self._no_proxy = set(network.no_proxy)

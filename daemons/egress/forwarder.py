@@ -17,6 +17,7 @@ IDLE_SECONDS = 120
 _EVENTS_PER_TURN = 16
 _READY_FOR_MORE = {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}
 _ERROR_PAGE_WITHHELD = "the error page is not shown, since it may come from the upstream proxy and quote its credential"
+_KEPT_WITHOUT_THE_PAGE = (b"www-authenticate", b"retry-after", b"content-range", b"allow")
 _NOT_HTTP = "this is neither valid HTTP nor TLS; another protocol needs a rule that names its host and port"
 
 
@@ -28,12 +29,16 @@ class _Peer:
         self._events = 0
 
     async def next(self) -> object:
-        while (event := self.state.next_event()) is h11.NEED_DATA:
+        lines = http.HeadLines() if self.state.their_state in (h11.IDLE, h11.SEND_RESPONSE) else None
+        data = self.state.trailing_data[0] if lines else b""
+        while not (lines and lines.too_many(data)):
+            if (event := self.state.next_event()) is not h11.NEED_DATA:
+                return event
             data = await self.endpoint.receive()
             self.state.receive_data(data)
             if self.passage:
                 self.passage.bytes_in += len(data)
-        return event
+        raise h11.RemoteProtocolError("too many lines", 431)
 
     async def send(self, event: h11.Event) -> None:
         data = self.state.send(event) or b""
@@ -57,7 +62,7 @@ class Forwarder:
         if visit.passage and visit.passage.upstream:
             # Plain HTTP inside a tunnel: the connection that was opened for it serves the first request.
             self._server = _Peer(visit.passage.upstream.endpoint, h11.CLIENT, visit.passage)
-            self._server.endpoint.on_readable = visit.inward = visit.outward = None
+            visit.stop_relaying()
 
     async def run(self, received: bytes) -> None:
         visit = self._visit
@@ -160,7 +165,8 @@ class Forwarder:
                 raise ConnectionError
             if with_credential and event.status_code >= 400:
                 # Some proxies quote the whole request in their error pages, the credential included.
-                visit.part(http.text_reply(event.status_code, _ERROR_PAGE_WITHHELD))
+                kept = [header for header in event.headers if header[0] in _KEPT_WITHOUT_THE_PAGE]
+                visit.part(http.text_reply(event.status_code, _ERROR_PAGE_WITHHELD, kept))
                 return False
             interim = event.status_code < 200
             if interim and client.state.their_http_version == b"1.0":

@@ -12,8 +12,9 @@ from appliance.protocols.http import END_OF_HEAD, ESTABLISHED, HEAD_TOO_LARGE, L
 from daemons.egress.dialler import Connected
 from daemons.egress.forwarder import Forwarder
 from daemons.egress.sockets import READ_BYTES
-from daemons.egress.visit import Visit
+from daemons.egress.visit import HEAD_SECONDS, Visit
 
+UNNAMED_SECONDS = 10
 _CONNECT = b"CONNECT "
 
 
@@ -45,6 +46,10 @@ class Reception:
     def by_name(self, port: int) -> None:
         """The client thinks that we are the server, and names it in TLS or HTTP."""
         self._port, self._step = port, self._read_name
+        if port not in WEB_PORTS:
+            # It may be waiting for the server to speak first, which is worth telling it soon.
+            self._visit.unnamed_port = port
+            self._visit.deadline = self._visit.guest.office.monotonic() + UNNAMED_SECONDS
         self._visit.client.when_readable(self._read)
 
     def by_address(self, host: Host, port: int) -> None:
@@ -104,10 +109,13 @@ class Reception:
             self._need_more()
 
     def _whole_hello(self) -> tls.HelloReader | None:
-        self._visit.wording = _in_tls
+        visit = self._visit
+        visit.wording = _in_tls
         hello = self._hello = self._hello or tls.HelloReader()
         if hello.complete(self._received):
+            visit.deadline = None
             return hello
+        visit.deadline = visit.deadline or visit.guest.office.monotonic() + HEAD_SECONDS
         self._need_more()
         return None
 

@@ -66,33 +66,20 @@ def narrow(source: Endpoint, sink: Endpoint) -> None:
 class Flow:
     """One direction of a tunnel. It reads only when all that it last read is written."""
 
-    __slots__ = (
-        "_buffers",
-        "_bulk",
-        "_done",
-        "_pipe",
-        "_piped",
-        "_sink",
-        "_source",
-        "_unsent",
-        "_wide",
-        "carried",
-        "ended",
-    )
-
-    def __init__(
-        self, source: Endpoint, sink: Endpoint, buffers: Buffers, done: Callable[[OSError | None], None]
-    ) -> None:
-        self._source = source
-        self._sink = sink
+    def __init__(self, source: Endpoint, sink: Endpoint, buffers: Buffers, done: Callable[["Flow"], None]) -> None:
+        self.source = source
+        self.sink = sink
         self._buffers = buffers
         self._done = done
         self._bulk = self._wide = False
         self._pipe: Pipe | None = None
         self._piped = 0
         self._unsent = b""
+        self._carried_at_rest = self._carried_at_tick = 0
         self.carried = 0
         self.ended = False
+        self.read_error: OSError | None = None
+        self.write_error: OSError | None = None
 
     def start(self, already_read: bytes = b"") -> None:
         self._unsent = already_read
@@ -102,65 +89,79 @@ class Flow:
         try:
             if self._bulk and (pipe := self._buffers.take()):
                 try:
-                    size = self._piped = os.splice(self._source.number, pipe[1], PIPE_BYTES, flags=_SPLICE)
+                    size = self._piped = os.splice(self.source.number, pipe[1], PIPE_BYTES, flags=_SPLICE)
                 finally:
                     if self._piped:
                         self._pipe = pipe
                     else:
                         self._buffers.give_back(pipe)
             else:
-                self._unsent = self._source.socket.recv(READ_BYTES)
+                self._unsent = self.source.socket.recv(READ_BYTES)
                 size = len(self._unsent)
-                if not self._bulk and self.carried + size > READ_BYTES:
+                if not self._bulk and self.carried + size - self._carried_at_rest > READ_BYTES:
                     self._become_bulk()
         except BlockingIOError:
             return
         except OSError as error:
-            self._done(error)
-            return
+            size, self.read_error = 0, error
         if size:
             self._write()
             return
         self.ended = True
-        self._source.on_readable = None
-        self._done(None)
-        if self._sink.number >= 0:
-            with suppress(OSError):
-                self._sink.socket.shutdown(socket.SHUT_WR)
+        self.source.on_readable = None
+        self._done(self)
 
     def _become_bulk(self) -> None:
         self._bulk = True
         self._wide = self._buffers.wide_flows < WIDE_FLOWS_PER_WORKSPACE
         self._buffers.wide_flows += self._wide
         if not self._wide:
-            narrow(self._source, self._sink)
+            narrow(self.source, self.sink)
 
     def _write(self) -> None:
         try:
             if self._pipe:
-                sent = os.splice(self._pipe[0], self._sink.number, self._piped, flags=_SPLICE)
+                sent = os.splice(self._pipe[0], self.sink.number, self._piped, flags=_SPLICE)
                 self.carried += sent
                 self._piped -= sent
                 if not self._piped:
                     self._buffers.give_back(self._pipe)
                     self._pipe = None
             elif self._unsent:
-                sent = self._sink.socket.send(self._unsent)
+                sent = self.sink.socket.send(self._unsent)
                 self.carried += sent
                 self._unsent = self._unsent[sent:]
         except BlockingIOError:
             pass
         except OSError as error:
-            self._done(error)
+            self.ended, self.write_error = True, error
+            self.release()
+            # Its source may not read what is still on the way to it until it has finished sending.
+            self.source.when_readable(self._discard)
+            self._done(self)
             return
         if self._pipe or self._unsent:
-            self._source.on_readable = None
-            self._sink.when_writable(self._write)
+            self.source.on_readable = None
+            self.sink.when_writable(self._write)
         else:
-            self._source.when_readable(self._read)
+            self.source.when_readable(self._read)
+
+    def _discard(self) -> None:
+        with suppress(OSError):
+            if self.source.socket.recv(READ_BYTES):
+                return
+        self.source.on_readable = None
+
+    def tick(self) -> None:
+        """An idle connection in a client's pool must not keep a wide place from a transfer that needs it."""
+        if self._wide and self.carried == self._carried_at_tick and not (self._pipe or self._unsent):
+            self.release()
+            self._bulk, self._carried_at_rest = False, self.carried
+        self._carried_at_tick = self.carried
 
     def release(self) -> None:
         self._buffers.wide_flows -= self._wide
+        self._wide = False
         if self._pipe:
             self._buffers.discard(self._pipe)
             self._pipe = None

@@ -4,10 +4,12 @@ The reactor sees one descriptor per workspace and gives each a short turn, so a 
 tunnels delays its neighbour no more than a workspace with one.
 """
 
+import fcntl
 import logging
 import select
 import socket
 import struct
+import termios
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,6 +28,7 @@ SOLE_TURN_SECONDS = 0.001
 """While no other workspace has a connection, longer turns save trips through the reactor."""
 READ_BYTES = 1 << 16
 _EVENTS_PER_POLL = 64
+_TCP_CLOSED = 7
 _READABLE = EPOLLIN | EPOLLERR | EPOLLHUP
 _WRITABLE = EPOLLOUT | EPOLLERR | EPOLLHUP
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
@@ -149,6 +152,11 @@ class Endpoint:
             self.number = -1
             self.on_readable = self.on_writable = self.on_broken = None
             self.socket.close()
+
+    def delivering(self) -> bool:
+        """Whether the kernel still holds bytes for a peer that is there to take them."""
+        unsent = struct.unpack("i", fcntl.ioctl(self.number, termios.TIOCOUTQ, bytes(4)))[0]
+        return bool(unsent) and self.socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] != _TCP_CLOSED
 
     def detach(self) -> socket.socket:
         """Give up the connection to a caller that will block on it."""

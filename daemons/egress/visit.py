@@ -7,6 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from appliance.audit.events import Outcome
+from appliance.policy import destinations
 from appliance.policy.egress import Decision
 from appliance.policy.hosts import Host
 from appliance.protocols.http import text_reply
@@ -19,6 +20,8 @@ from daemons.egress.sockets import READ_BYTES, Endpoint
 HEAD_SECONDS = 30
 """How long a client has to say where it is going."""
 PARTING_SECONDS = 2
+DELIVERY_SECONDS = 60
+"""How long one side has to take what the other sent before it broke."""
 KEEPALIVE_AFTER_SECONDS = 30
 HINT = "Run `appliance why` for more."
 
@@ -31,8 +34,6 @@ def in_http(status: int, reason: str) -> bytes:
 
 
 class Visit:
-    __slots__ = ("client", "deadline", "guest", "inward", "outward", "passage", "quiet_from", "wording")
-
     def __init__(self, guest: Guest, connection: socket.socket) -> None:
         self.guest = guest
         self.client = Endpoint(guest.poller, connection)
@@ -41,6 +42,9 @@ class Visit:
         self.passage: Passage | None = None
         self.inward: Flow | None = None
         self.outward: Flow | None = None
+        self.resetting: str | None = None
+        self.unnamed_port: int | None = None
+        """The port that was dialled, if it is not a web port and the client has yet to name a host."""
         now = guest.office.monotonic()
         self.deadline: float | None = now + HEAD_SECONDS
         self.quiet_from: float | None = now + KEEPALIVE_AFTER_SECONDS
@@ -49,6 +53,7 @@ class Visit:
 
     def judge(self, host: Host, port: int) -> Decision | None:
         """Return the decision that lets it through, or refuse the client."""
+        self.unnamed_port = None
         decision = self.guest.decide(host, port)
         if decision.outcome != "deny":
             return decision
@@ -68,7 +73,7 @@ class Visit:
                     narrow(self.client, result.endpoint)
                 then(result)
             elif result.status == 403:
-                self.refuse(403, host, port, Decision("deny", result.reason, "network.private_destinations"))
+                self.refuse(403, host, port, Decision("deny", result.reason, destinations.RULE))
             else:
                 self.guest.report(host, port, result.reason, askable=False)
                 self.fail(result.status, result.reason)
@@ -84,27 +89,51 @@ class Visit:
         self.outward = Flow(self.client, upstream, self.guest.buffers, self._flow_ended)
         return self.inward, self.outward
 
-    def _flow_ended(self, error: OSError | None) -> None:
-        if error:
-            # A reset is how many clients and servers hang up, and is passed on as one.
-            self._end("ok", str(error.strerror).lower(), reset=True)
-        elif self.inward and self.outward and self.inward.ended and self.outward.ended:
+    def _flow_ended(self, flow: Flow) -> None:
+        """One side's failure never costs the other the bytes that were already on their way to it."""
+        assert self.inward and self.outward
+        other = self.outward if flow is self.inward else self.inward
+        error = flow.read_error or flow.write_error or other.write_error
+        if other.ended and not error:
             self.close()
+            return
+        # A reset that a write ran into leaves the next read looking like a clean end, which it is not.
+        if not (flow.read_error or flow.write_error or isinstance(other.write_error, ConnectionResetError)):
+            with suppress(OSError):
+                flow.sink.socket.shutdown(socket.SHUT_WR)
+        if error and (flow.read_error or other.ended):
+            self._reset_when_delivered(str(error.strerror).lower())
+
+    def _reset_when_delivered(self, reason: str) -> None:
+        """A reset is how many clients and servers hang up, and is passed on as one."""
+        assert self.inward
+        self.resetting = reason
+        if not (self.inward.sink.delivering() or self.inward.source.delivering()):
+            self._end("ok", reason, reset=True)
+        elif self.deadline is None:
+            self.deadline = self.guest.office.monotonic() + DELIVERY_SECONDS
 
     def _client_broke(self) -> None:
-        self._end("ok", "the client went away", reset=True)
+        if self.outward and not self.outward.ended and self.deadline is None:
+            self.client.on_broken = None
+            self.deadline = self.guest.office.monotonic() + DELIVERY_SECONDS
+        else:
+            self._end("ok", "the client went away", reset=True)
+
+    def stop_relaying(self) -> None:
+        if self.passage and self.inward and self.outward:
+            self.passage.bytes_in += self.inward.carried
+            self.passage.bytes_out += self.outward.carried
+            for flow in (self.inward, self.outward):
+                flow.release()
+                flow.source.on_readable = flow.sink.on_writable = None
+            self.inward = self.outward = self.resetting = None
 
     def leave_passage(self, outcome: Outcome = "ok", reason: str = "") -> None:
+        self.stop_relaying()
         passage, self.passage = self.passage, None
-        if passage is None:
-            return
-        if self.inward and self.outward:
-            passage.bytes_in += self.inward.carried
-            passage.bytes_out += self.outward.carried
-            self.inward.release()
-            self.outward.release()
-            self.inward = self.outward = self.client.on_writable = None
-        passage.close(outcome, reason)
+        if passage:
+            passage.close(outcome, reason)
 
     def refuse(self, status: int, host: str | None, port: int | None, decision: Decision) -> None:
         self.guest.record_refusal(host, port, decision)
@@ -114,7 +143,10 @@ class Visit:
 
     def refuse_malformed(self, status: int, reason: str) -> None:
         passage = self.passage
-        host, port = (passage.host, passage.port) if passage else (None, None)
+        host, port = (passage.host, passage.port) if passage else (None, self.unnamed_port)
+        if self.unnamed_port:
+            reason = f"a connection to port {port} named no host in TLS or HTTP; that needs a rule like HOST:{port}"
+            self.unnamed_port = None
         self.refuse(status, host, port, Decision("deny", reason, "malformed"))
 
     def fail(self, status: int, reason: str) -> None:
@@ -171,13 +203,27 @@ class Visit:
 
     def tick(self, monotonic: float, now: float) -> None:
         passage = self.passage
+        for flow in (self.inward, self.outward):
+            if flow:
+                flow.tick()
         if self.deadline is not None and monotonic > self.deadline:
-            self.close()
+            self._time_out()
         elif passage and passage.decision.expires is not None and passage.decision.expires <= now:
             self.review()
+        elif self.resetting:
+            self._reset_when_delivered(self.resetting)
         elif passage and passage.upstream and self.quiet_from is not None and monotonic > self.quiet_from:
             # Only a tunnel that lasts pays for this. It finds dead peers, and keeps NAT entries alive.
             self.quiet_from = None
             for endpoint in (self.client, passage.upstream.endpoint):
                 endpoint.socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
                 endpoint.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
+
+    def _time_out(self) -> None:
+        if self.inward:
+            self._end("error", "it timed out", reset=True)
+        elif self.unnamed_port:
+            self.wording = None
+            self.refuse_malformed(400, "the client named no host")
+        else:
+            self.close()

@@ -5,11 +5,14 @@ import os
 import socket
 import struct
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from appliance.audit.events import AnyEvent, DropFlood, PacketDropped
 from appliance.audit.floods import FOLD_SECONDS, Folder
+from appliance.policy.egress import why_dropped
+from appliance.wire.hostd import Dropped
 from daemons.common.threads import in_background
 from daemons.hostd.netfilter import LOG_GROUP, SPOOFED
 
@@ -20,10 +23,8 @@ _HEADER_BYTES = 64
 """The longest IPv4 header and two ports. No content is copied."""
 _PROTOCOLS = {1: "icmp", 6: "tcp", 17: "udp"}
 
-REASONS = {
-    True: "the packet's source address is not the workspace's own",
-    False: "a workspace reaches no address directly: only named hosts, through the gateway's proxy",
-}
+_FORGED = "the packet's source address is not the workspace's own"
+_REMEMBERED = 5
 
 
 class Drop(NamedTuple):
@@ -83,6 +84,7 @@ class DropWatcher:
         self._note = note
         self._folders: dict[str | None, Folder] = {}
         self._stopped = False
+        self.recent: dict[str | None, deque[Dropped]] = {}
         in_background(self._watch)
 
     def stop(self) -> None:
@@ -114,9 +116,11 @@ class DropWatcher:
             event = PacketDropped(
                 **identity,
                 outcome="deny",
-                reason=REASONS[drop.spoofed],
+                reason=_FORGED if drop.spoofed else why_dropped(drop.protocol, drop.destination, drop.port),
                 protocol=drop.protocol,
                 destination=drop.destination,
                 port=drop.port,
             )
             folder.write(drop, event)
+            recent = self.recent.setdefault(workspace_id, deque(maxlen=_REMEMBERED))
+            recent.append(Dropped(time.time(), drop.protocol, drop.destination, drop.port))

@@ -10,6 +10,7 @@ from typing import Any
 from appliance import paths
 from appliance.audit.events import PLATFORM_CHAIN, AnyEvent, FirewallRestored
 from appliance.names import checked_id
+from appliance.wire.hostd import Dropped
 from daemons.common.threads import KeyedLocks
 from daemons.hostd import kernel, links
 from daemons.hostd.drops import DropWatcher, open_log
@@ -52,6 +53,10 @@ class Networks:
     def ready(self) -> list[str]:
         return list(self._ready)
 
+    def recent_drops(self, org_id: str, workspace_id: str) -> list[Dropped]:
+        watcher = self._ready.get(org_id)
+        return list(watcher.recent.get(workspace_id, ())) if watcher else []
+
     def adopt(self) -> None:
         """Take over the networks that an earlier hostd left."""
         for path in paths.NETWORKS.iterdir():
@@ -77,7 +82,7 @@ class Networks:
         with self._locks.hold(org_id):
             if watcher := self._ready.pop(org_id, None):
                 watcher.stop()
-            self.hand_over.replace(org_id, {})
+            self.hand_over.replace(org_id, [])
             remove_namespace(org_id)
 
     def restore_rules(self) -> None:

@@ -28,7 +28,7 @@ PERMITTED: dict[str | None, set[type[Message]]] = {
     "control": {
         wire.Survey, wire.EnsureNetwork, wire.RemoveNetwork, wire.StartWorkspace, wire.StopWorkspace,
         wire.RemoveWorkspace, wire.Exec, wire.SetCredential, wire.ListCredentials, wire.RemoveCredential,
-        wire.KillDaemon,
+        wire.KillDaemon, wire.ListDrops,
     },
     "audit": {wire.SignCheckpoint},
     "dns": {wire.WatchListeners},
@@ -103,6 +103,8 @@ class Hostd:
                 return wire.Secret(self.credentials.read(org_id, name))
             case wire.RemoveCredential(org_id, name):
                 self.credentials.remove(org_id, name)
+            case wire.ListDrops(org_id, workspace_id):
+                return wire.Drops(self.networks.recent_drops(org_id, workspace_id))
             case wire.SignCheckpoint():
                 self.notary.sign(verb)
             case wire.KillDaemon(name) if name in ENFORCERS:

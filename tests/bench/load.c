@@ -121,14 +121,19 @@ static void client(struct sockaddr_in proxy, const char *target, const char *hel
             } else {
                 if (size == 0 && received[fd] == SMALL) took[served++] = now() - began[fd];
                 else failed++;
+                state[fd] = 0;
                 close(fd);
             }
         }
     }
     double elapsed = now() - start;
-    qsort(took, served, sizeof *took, ascending);
+    /* A tunnel that is still waiting counts at its age, or a starved client would look fast. */
+    long timed = served;
+    for (int fd = 0; fd < MOST_FDS; fd++)
+        if (state[fd]) took[timed++] = now() - began[fd];
+    qsort(took, timed, sizeof *took, ascending);
     printf("{\"seconds\": %f, \"served\": %ld, \"failed\": %ld, \"bytes\": %ld, \"p99_ms\": %f}\n", elapsed, served,
-           failed, bytes, took[served * 99 / 100] * 1e3);
+           failed, bytes, took[timed * 99 / 100] * 1e3);
 }
 
 int main(int count, char **words) {

@@ -1,5 +1,7 @@
 """The DNS filter and the proxy, with real clients."""
 
+import shlex
+
 import pytest
 
 from appliance.addresses import GATEWAY
@@ -35,6 +37,26 @@ def test_the_filter_refuses_unlisted_names_records_them_and_asks_nobody(lab, org
     assert any(entry["kind"] == "dns" for entry in seen_about(lab, listed))
 
 
+def test_a_flood_of_lookups_costs_the_neighbour_none_of_its_own(org, workspace):
+    query = "bytes.fromhex('000101000001000000000000') + b'\\x07allowed\\x04test\\0\\0\\1\\0\\1'"
+    start = f"import socket, time; s = socket.socket(2, 2); s.connect(('{GATEWAY}', 53)); q = {query}\n"
+    flooding = start + "print(flush=True); end = time.time() + 3\nwhile time.time() < end: s.send(q)"
+    neighbour, flood = org.workspace(), workspace.spawn(f"python3 -c {shlex.quote(flooding)}")
+    flood.stdout.readline()
+    asking = start + "s.settimeout(2); print(sum(bool(s.send(q) and s.recv(512)) for _ in range(400)))"
+    assert neighbour.python(asking) == "400\n"
+    assert flood.wait(10) == 0
+
+
+def test_streams_to_the_filter_are_limited_and_time_out(workspace):
+    program = f"""
+import select, socket
+streams = [socket.create_connection(("{GATEWAY}", 53)) for _ in range(33)]
+print(streams[32].recv(1), select.select(streams[:32], [], [], 1)[0], len(select.select(streams[:1], [], [], 15)[0]))
+"""
+    assert workspace.python(program) == "b'' [] 1\n"
+
+
 def test_the_proxy_decides_for_clients_that_use_its_variables_and_those_that_do_not(lab, org, workspace):
     host = f"{fresh_name('h')}.unlisted.test"
     for scheme in ("http", "https"):
@@ -59,6 +81,10 @@ def test_observe_lets_through_and_records_what_deny_would_refuse(org, workspace)
         assert workspace.fetch("https://unlisted.test/hello", proxy) == "hello\n"
     assert "deny mode would refuse it" in org.event("egress.open", host="unlisted.test", outcome="observe")["reason"]
     org.event("dns.query", host="unlisted.test", outcome="observe")
+    workspace.fetch("http://allowed.test:7007/", proxy=False)
+    org.event("egress.open", host="allowed.test", port=7007, outcome="observe")
+    workspace.run("exec 3<>/dev/tcp/unlisted.test/7007; printf 'not http\\n\\n' >&3; cat <&3")
+    assert "needs a rule like HOST:7007" in org.event("egress.refuse", port=7007)["reason"]
     for brokered in ("github.com", "api.anthropic.com"):
         assert "broker" in workspace.fetch(f"http://{brokered}/")
     assert org.json("approvals list") == []
@@ -84,6 +110,10 @@ s.shutdown(socket.SHUT_WR)
 print((greeting + s.makefile("rb").read()).decode(), end="")
 """
     assert workspace.python(talk, check=False) == ""
+    org.cli("egress allow db.unlisted.test")
+    assert workspace.python(talk, check=False) == ""
+    assert "needs a rule like HOST:7007" in workspace.run("appliance why").stdout
+    org.cli("egress revoke db.unlisted.test")
     org.cli("egress allow db.unlisted.test:7007")
     assert workspace.python(talk) == "hello\nping\nbye\n"
     closed = org.event("egress.close", host="db.unlisted.test", port=7007)

@@ -154,6 +154,13 @@ def test_a_webhook_announces_a_request_and_its_address_stays_secret(lab, org, wo
     assert token not in json.dumps(org.events())
 
 
+def test_a_webhook_that_fails_is_tried_again(lab, org, workspace):
+    path = f"/{fresh_name('missing')}"
+    org.cli("credential set approvals-webhook", stdin=f"http://hooks.unlisted.test{path}".encode())
+    workspace.fetch("https://unlisted.test/")
+    eventually(lambda: [entry.get("path") for entry in lab.seen()].count(path) == 2)
+
+
 def test_from_observe_to_deny(lab, org, workspace):
     org.cli("policy set egress.mode observe")
     workspace.run(

@@ -6,14 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from appliance.config import Network
 from appliance.policy.destinations import Destinations, classify
 
 OWN = {"93.184.216.7", "10.0.0.2"}
 
 
 def objection(address, host="a.test", **network):
-    return Destinations(Network(**network)).objection(host, address, OWN)
+    return Destinations(network.get("private_destinations", []), network.get("private_hosts", [])).objection(
+        host, address, OWN
+    )
 
 
 @pytest.mark.parametrize(

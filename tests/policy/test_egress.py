@@ -52,6 +52,13 @@ def test_brokered_hosts_are_refused_whatever_allows_them(host, subject):
     assert "broker" in refused.reason
 
 
+def test_a_guarded_address_is_the_operators_to_grant_and_not_an_admins():
+    rules = [allow("10.0.0.5")]
+    assert decide(rules, "10.0.0.5", subject=OBSERVED).rule == "network.private_destinations"
+    assert not decide([], "10.0.0.5").askable
+    assert EgressPolicy(RuleSet(rules, {}, ["10.0.0.0/8"])).decide(ME, "10.0.0.5", 443, 0).outcome == "allow"
+
+
 def test_a_grant_reaches_only_its_own_workspace_or_member():
     rules = [allow("w.test", scope="ws_1"), allow("m.test", scope="mem_1")]
     sibling, stranger = Subject(workspace_id="ws_2", member_id="mem_1"), Subject(workspace_id="ws_3")
@@ -69,9 +76,7 @@ def test_a_timed_rule_ends_by_itself_and_the_longest_lasting_one_decides():
 
 def test_a_lookup_is_answered_with_the_address_that_can_serve_it():
     policy = EgressPolicy(RuleSet([allow("a.test"), allow("db.test", 5432)], {"db.test": "198.19.0.2"}))
-    answers = [
-        policy.address_for(host, policy.decide(OBSERVED, host, None, 0)) for host in ("a.test", "db.test", "x.test")
-    ]
+    answers = [policy.address_for(who, host) for who, host in [(ME, "a.test"), (ME, "db.test"), (OBSERVED, "a.test")]]
     assert answers == [GATEWAY, "198.19.0.2", ANY_PORT_ADDRESS]
     assert policy.service_hosts == {"198.19.0.2": "db.test"}
 

@@ -104,10 +104,24 @@ def test_a_pasted_rule_is_read_as_meant(written, pattern):
     assert str(parse_pattern(written)) == pattern
 
 
-@pytest.mark.parametrize("written", ["*.com", "*.co.uk", "*.github.io", "*.amazonaws.com", "*.test", "*.公司.cn"])
+@pytest.mark.parametrize(
+    "written",
+    [
+        "*.com",
+        "*.co.uk",
+        "*.github.io",
+        "*.amazonaws.com",
+        "*.test",
+        "*.公司.cn",
+        "*.us-west-2.compute.amazonaws.com",
+        "*.co.ck",
+    ],
+)
 def test_a_wildcard_over_a_public_suffix_is_refused(written):
     with pytest.raises(Invalid, match="public suffix"):
-        parse_pattern(written)
+        parse_patterns(written)
+    assert parse_patterns(written, allowing=False) == [parse_pattern(written)]
+    assert parse_patterns("*.example.co.uk *.me.github.io *.allowed.test")
 
 
 @pytest.mark.parametrize(
@@ -122,8 +136,23 @@ def test_an_ambiguous_rule_says_why(written, why):
 
 
 def test_a_list_may_have_comments_blank_lines_and_windows_endings():
-    text = "\ufeff# ours\r\n\r\na.test, b.test  # both\r\nhttps://c.test/x,y#z\r\nA.test\r\n"
+    text = "\ufeff# ours\r\n\r\na.test, b.test  # both\r\nhttps://c.test/x#z\r\nA.test\r\n"
     assert list(map(str, parse_patterns(text))) == ["a.test", "b.test", "c.test"]
+
+
+@pytest.mark.parametrize(
+    "text", ["https://a.test/,https://b.test/", "a.test,https://b.test,", "a.test b.test# the docs"]
+)
+def test_commas_and_comments_part_a_list_wherever_they_stand(text):
+    assert list(map(str, parse_patterns(text))) == ["a.test", "b.test"]
+
+
+@pytest.mark.parametrize(
+    ("text", "why"), [("db.test 5432", "HOST:5432"), ("1. a.test", "a number"), ("https://a.test/,b.test", "comma")]
+)
+def test_a_list_that_could_be_misread_says_why(text, why):
+    with pytest.raises(Invalid, match=why):
+        parse_patterns(text)
 
 
 def test_a_bad_entry_names_its_line():

@@ -8,9 +8,8 @@ from pydantic import BaseModel, Field
 
 from appliance.durations import parse_duration
 from appliance.errors import Invalid
-from appliance.policy.destinations import Destinations
-from appliance.policy.egress import Decision, Effect, Rule
-from appliance.policy.hosts import WEB_PORTS, authority, is_address, parse_host, parse_pattern, parse_patterns
+from appliance.policy.egress import Effect, Rule
+from appliance.policy.hosts import WEB_PORTS, authority, parse_host, parse_pattern, parse_patterns
 from appliance.policy.layers import TRAITS, Layers
 from appliance.policy.settings import SETTINGS
 from daemons.control.api.common import App, Body, Caller, OrgName, moment
@@ -75,6 +74,7 @@ class StatedPolicy(BaseModel):
     pinned: dict[str, str]
     settings: dict[str, dict[str, str]] = Field(description="By scope: a member's id, or empty for the organisation.")
     members: dict[str, str] = Field(description="Ids by email.")
+    private_destinations: list[str]
     rules: list[tuple[str, int | None, Effect, str, str, float | None]]
 
 
@@ -135,9 +135,6 @@ def explain(app: App, org: OrgName, host: str, member: str | None = None, worksp
     port = pattern.port or WEB_PORTS[not host.strip().lower().startswith("http://")]
     subject = policies.subject(found, scope.member, scope.workspace)
     decision = policies.compiled(found).policy.decide(subject, name, port, time.time())
-    objection = is_address(name) and Destinations(app.context.config.network).objection(name, name, ())
-    if objection and decision.outcome != "deny":
-        decision = Decision("deny", objection, "network.private_destinations")
     return Explanation(host=name, port=port, outcome=decision.outcome, reason=decision.reason, rule=decision.rule)
 
 
@@ -153,6 +150,7 @@ def stated_policy(app: App, org: OrgName) -> StatedPolicy:
         pinned=dict(layers.pinned),
         settings={"": dict(layers.organisation)}
         | {m.id: dict(context.policies.layers(found, m.id).member) for m in members},
+        private_destinations=context.config.network.private_destinations,
         members={member.email: member.id for member in members},
         rules=[
             (r.host, r.port, r.effect, r.origin, r.scope, r.expires) for r in context.policies.compiled(found).rules
@@ -167,20 +165,20 @@ def list_rules(app: App, org: OrgName) -> list[RuleView]:
 
 @router.post("/{org}/egress/rules", status_code=201)
 def add_rules(app: App, caller: Caller, org: OrgName, body: NewRules) -> list[RuleView]:
-    """All are added, or none."""
+    """All are added, or none. One that already stands for good is not given an end."""
     found, scope = _find(app, org, body.member, body.workspace)
     seconds = None if body.duration is None else parse_duration(body.duration)
-    rules = scope.rules(body.effect, parse_patterns(body.hosts), seconds)
-    app.rules.add(caller, found, rules, scope)
+    rules = scope.rules(body.effect, parse_patterns(body.hosts, body.effect == "allow"), seconds)
+    in_force = app.rules.add(caller, found, rules, scope)
     app.refusals.close_settled(found)
-    return list(map(_rule_view, rules))
+    return list(map(_rule_view, in_force))
 
 
 @router.post("/{org}/egress/rules/remove")
 def remove_rules(app: App, caller: Caller, org: OrgName, body: RuleTargets) -> Removed:
     """Returns once the connections that the rules allowed are closed."""
     found, scope = _find(app, org, body.member, body.workspace)
-    patterns = parse_patterns(body.hosts)
+    patterns = parse_patterns(body.hosts, allowing=False)
     return Removed(notes=app.rules.remove(caller, found, scope if scope.id else None, body.effect, patterns))
 
 

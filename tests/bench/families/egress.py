@@ -124,14 +124,18 @@ def neighbour(lab):
     proxy, quiet, hog = staged.proxies[0], staged.org.workspace(), equipped(staged.org.workspace())
 
     def p99():
-        return run_load(quiet, proxy, QUIET, 1, 1000, 4)["p99_ms"]
+        figures = run_load(quiet, proxy, QUIET, 1, 1000, 4)
+        assert figures["served"] >= 100, figures
+        return figures["p99_ms"]
 
     def beside_the_hog():
         downloading = load(proxy, BULK, CONNECTION_LIMIT, CONNECTION_LIMIT, 7)
         hogging = hog.spawn(f"{downloading} & sleep 1; {load(proxy, SMALL, 256, 1_000_000, 6)}; wait")
         time.sleep(2)
         milliseconds = p99()
-        assert hogging.wait(30) == 0
+        hogged = [json.loads(line) for line in hogging.communicate(timeout=30)[0].splitlines()]
+        assert sum(figures["bytes"] for figures in hogged) > 1e9, hogged
+        assert sum(figures["failed"] for figures in hogged) > 100, hogged
         return milliseconds
 
     loaded, alone = alternate(beside_the_hog, p99, rounds=5)

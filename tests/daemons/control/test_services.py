@@ -4,6 +4,7 @@ import sqlite3
 
 import pytest
 
+from appliance.approvals import PENDING_SECONDS
 from appliance.audit.events import type_of
 from appliance.config import HostConfig, PinnedMember, PinnedOrganisation
 from appliance.errors import Conflict, Forbidden, Unavailable
@@ -149,3 +150,17 @@ def test_state_from_a_newer_release_is_not_opened(tmp_path):
     sqlite3.connect(tmp_path / "state.db").execute("PRAGMA user_version = 99")
     with pytest.raises(Unavailable, match="newer release"):
         Store(tmp_path / "state.db")
+
+
+def test_a_rule_for_a_time_does_not_end_a_rule_for_good(host):
+    host.change_rule("deny", "x.test")
+    (standing,) = host.app.rules.add(OPERATOR, host.org, Scope().rules("deny", [Pattern("x.test")], 1), Scope())
+    assert standing.expires is None
+
+
+def test_a_request_that_nobody_decides_closes_after_a_week(host):
+    _, request = host.request_by("cy@a.test")
+    for age, pending in [(PENDING_SECONDS - 60, 1), (PENDING_SECONDS + 60, 0)]:
+        host.context.store.execute("UPDATE requests SET created = ?", request.created - age)
+        host.app.tidy()
+        assert len(host.app.inbox.requests(host.org)) == pending

@@ -95,8 +95,9 @@ def test_the_upstream_proxys_error_page_is_not_shown_since_it_may_quote_the_cred
     rig = make_rig(network=THROUGH_PROXY, secrets={"proxy": b"user:word"})
     client, upstream = rig.client(b"GET http://a.test/ HTTP/1.1\r\nHost: a.test\r\n\r\n"), rig.accept()
     quoted = read_head(upstream)
-    upstream.sendall(b"HTTP/1.1 503 No\r\nContent-Length: %d\r\n\r\n%s" % (len(quoted), quoted))
+    upstream.sendall(b"HTTP/1.1 503 No\r\nRetry-After: 9\r\nContent-Length: %d\r\n\r\n%s" % (len(quoted), quoted))
     shown = read_to_end(client)
+    assert b"retry-after: 9" in shown
     assert (shown[:12], b64encode(b"user:word") in shown) == (b"HTTP/1.1 503", False)
 
 

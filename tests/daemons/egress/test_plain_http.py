@@ -3,6 +3,8 @@ import socket
 import pytest
 
 from appliance.audit.events import EgressClosed, EgressOpened
+from appliance.protocols.http import MOST_HEAD_LINES
+from daemons.egress.forwarder import IDLE_SECONDS
 from tests.daemons.egress.harness import read, read_head, read_to_end
 from tests.e2e.driving import eventually
 
@@ -117,3 +119,27 @@ def test_a_server_that_is_not_http_gets_a_502(rig):
     client = rig.client(get("a.test"))
     rig.accept().sendall(b"SSH-2.0-server\r\n\r\n")
     assert read_to_end(client).startswith(b"HTTP/1.1 502")
+
+
+@pytest.mark.parametrize("host", ["bob:sk-secret@a.test", "bob:sk-secret/x@a.test"])
+def test_a_login_in_the_address_is_not_quoted_in_the_record(rig, host):
+    assert b"no login" in read_to_end(rig.client(get(host)))
+    assert "sk-secret" not in repr(rig.record.events)
+
+
+def test_header_lines_have_a_limit_that_a_body_does_not_count_toward(rig):
+    assert read_head(rig.client(get("a.test", "a:\r\n" * MOST_HEAD_LINES))).startswith(b"HTTP/1.1 431")
+    rig.client(get("a.test", "a:\r\n" * (MOST_HEAD_LINES - 4) + "Content-Length: 999\r\n") + b"\n" * 999)
+    server = rig.accept()
+    read_head(server)
+    assert read(server, 999) == b"\n" * 999
+
+
+def test_a_connection_with_no_request_is_closed_in_the_end(rig):
+    client = rig.client(get("a.test"))
+    exchange(client, rig.accept())
+    rig.tenants.office.trusted_until = 2 * IDLE_SECONDS
+    rig.advance(IDLE_SECONDS - 1)
+    assert rig.proxy.connections == 1
+    rig.advance(2)
+    assert client.recv(1) == b""

@@ -1,7 +1,10 @@
+import fcntl
 import random
 import socket
+import termios
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -252,3 +255,56 @@ def test_a_crowded_workspace_is_still_served_and_gives_back_its_buffers(rig):
     assert crowded.buffers.wide_flows == WIDE_FLOWS_PER_WORKSPACE
     rig.allow("b.test")
     assert crowded.buffers.wide_flows == 0
+
+
+def test_an_idle_tunnel_gives_its_wide_place_back(rig):
+    client, server = rig.tunnel()
+    threading.Thread(target=server.sendall, args=[bytes(200_000)]).start()
+    read(client, 200_000)
+    (only,) = rig.tenants.all()
+    assert only.buffers.wide_flows == 1
+    rig.advance(0.5)
+    rig.advance(0.5)
+    assert only.buffers.wide_flows == 0
+
+
+def test_writing_to_a_server_that_has_gone_loses_none_of_what_it_sent(rig):
+    client, server = rig.tunnel()
+    client.sendall(b"request")
+    read(server, 7)
+    server.sendall(b"x" * 1_000_000)
+    eventually(lambda: fcntl.ioctl(server, termios.TIOCOUTQ, bytes(4)) == bytes(4))
+    server.close()
+    for _ in range(3):
+        client.sendall(b"window update")
+        time.sleep(0.05)
+    rig.advance(0.5)
+    assert read(client, 1_000_000) == b"x" * 1_000_000
+    eventually(lambda: rig.advance(0.1) or rig.proxy.connections == 0)
+
+
+def test_an_early_answer_to_an_upload_arrives_before_the_reset(rig):
+    for _ in range(10):
+        client, server = rig.tunnel()
+        client.sendall(b"u" * 300_000)
+        server.sendall(b"too large")
+        server.close()
+        with suppress(OSError):
+            client.sendall(b"u" * 300_000)
+        assert read(client, 9) == b"too large"
+
+
+def test_half_a_hello_is_not_held_for_ever(rig):
+    client, _ = rig.tunnel("a.test:443")
+    client.sendall(client_hello("a.test")[:20])
+    time.sleep(0.1)
+    rig.advance(HEAD_SECONDS + 1)
+    with pytest.raises(ConnectionResetError):
+        client.recv(1)
+
+
+def test_when_the_proxy_is_nearly_full_only_a_workspace_with_few_connections_gets_more(rig):
+    rig.proxy.capacity = guest.ASSURED_CONNECTIONS + 2
+    for _ in range(guest.ASSURED_CONNECTIONS):
+        rig.tunnel()
+    assert b"the proxy has too many connections" in read_head(rig.client(connect("a.test:22")))

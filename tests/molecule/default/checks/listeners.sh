@@ -1,4 +1,4 @@
-listeners() { "$@" ss --no-header --listening --numeric --tcp --udp | awk '{print $1, $5}' | sort; }
+listeners() { "$@" ss --no-header --listening --numeric --tcp --udp | awk '{print $1, $5}' | sort --unique; }
 echo "host:"
 listeners env
 echo "organisation:"
