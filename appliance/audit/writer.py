@@ -39,6 +39,7 @@ class ChainWriter:
             return
         if torn:
             write_atomically(folder / f"{self.tree.size + 1:015}.torn", torn)
+        self._path = existing[-1]
         self.descriptor = os.open(existing[-1], os.O_WRONLY | os.O_APPEND)
         os.ftruncate(self.descriptor, self._length)
         if torn:
@@ -82,8 +83,16 @@ class ChainWriter:
         write_atomically(path.with_suffix(".frontier"), _encode(self.tree))
         descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         self.close()
-        self.descriptor, self._length = descriptor, 0
+        self.descriptor, self._path, self._length = descriptor, path, 0
         sync_directory(self._folder)
+
+    def in_place(self) -> bool:
+        """False once someone has replaced, moved or resized the segment, as any editor does."""
+        try:
+            named = self._path.stat()
+        except OSError:
+            return False
+        return named.st_size == self._length and os.path.samestat(named, os.fstat(self.descriptor))
 
     def append(self, events: Sequence[Event], source: str) -> None:
         """Write all of the events or, raising OSError, none."""

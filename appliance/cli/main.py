@@ -1,5 +1,6 @@
 """The `appliance` command. A subcommand's module is imported only when it runs, to keep start-up short."""
 
+import os
 import sys
 from importlib import import_module
 
@@ -46,6 +47,10 @@ def cli() -> None:
 
 
 def main() -> None:
+    # A closed standard stream would give its number to the next socket that is opened.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(spare)
     try:
         cli(prog_name="appliance")
     except ApplianceError as error:

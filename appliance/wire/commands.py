@@ -109,7 +109,10 @@ def _copy(stream: int, sink: Sink) -> int:
         data = os.read(stream, READ_BYTES)
     except OSError:
         return 0  # How a terminal says that its last user has gone.
-    with suppress(BrokenPipeError):
+    try:
         sink(data)
-        return len(data)
-    return 0
+    except BrokenPipeError:
+        return 0
+    except OSError as error:
+        raise Unavailable(f"cannot write the command's output: {error.strerror}") from error
+    return len(data)

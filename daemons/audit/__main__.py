@@ -1,5 +1,7 @@
 """The one writer of the record."""
 
+import fcntl
+import os
 import socket
 from functools import partial
 
@@ -64,6 +66,8 @@ class Sender(MessageProtocol):
 
 
 def assemble(reactor: Reactor) -> None:
+    # Held until the process ends: two writers would interleave their lines.
+    fcntl.flock(os.open(paths.CHAINS, os.O_RDONLY), fcntl.LOCK_EX)
     sign = partial(hostd.ask, expected=hostd.Done, timeout=5)
     chains = Chains(reactor, paths.CHAINS, paths.CHECKPOINTS, sign, deferToThread)
     with listen(paths.AUDIT_SOCKET, 0o666) as listener:

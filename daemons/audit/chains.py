@@ -80,6 +80,14 @@ class Chains:
         self._unsynced.add(chain)
         return writer
 
+    def _writer_in_place(self, chain: str) -> ChainWriter | None:
+        """Lines written to a file that has been replaced would be lost, and then signed."""
+        if (writer := self._writers.get(chain)) and not writer.in_place():
+            log.warning("the newest segment of %s was changed from outside; it is checked again", chain)
+            self._unsynced.discard(chain)
+            self._writers.pop(chain).close()
+        return self._writers.get(chain)
+
     def append(self, events: Sequence[Event], source: str) -> dict[str, str]:
         """Return the chains that refused their events, each with the reason."""
         by_chain: dict[str, list[Event]] = {}
@@ -87,7 +95,7 @@ class Chains:
             by_chain.setdefault(event.chain, []).append(event)
         refused = {}
         for chain, batch in by_chain.items():
-            writer = self._writers.get(chain)
+            writer = self._writer_in_place(chain)
             if writer is None:
                 writer = self._open(chain)
                 self._clock.callLater(SYNC_SECONDS, self.sync)
@@ -122,6 +130,8 @@ class Chains:
         return self._signing.run(self._checkpoint)
 
     async def _checkpoint(self) -> dict[str, str]:
+        for chain in list(self._writers):
+            self._writer_in_place(chain)
         for folder in self._folder.iterdir():
             if folder.name not in self._writers and (folder.name == PLATFORM_CHAIN or folder.match("org_*")):
                 self._open(folder.name)

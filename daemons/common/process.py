@@ -16,6 +16,7 @@ from appliance.wire.codec import peer_uid
 
 HANG_SECONDS = 20
 HEARTBEAT_SECONDS = 2
+_PR_SET_PDEATHSIG = 1
 _USER_PREFIX = "appliance-"
 
 
@@ -25,6 +26,8 @@ def begin(name: str) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     os.umask(0o077)
+    # A daemon that outlived its supervisord would run beside the one that the next supervisord starts.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM))
 
 
 def uid_of(daemon: str) -> int:

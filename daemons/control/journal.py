@@ -38,6 +38,11 @@ class Journal:
         if not waits:
             self.wake.set()
 
+    def note(self, event: AnyEvent) -> None:
+        """For what has already happened."""
+        with self.change([event], waits=False):
+            pass
+
     def record(self, events: Sequence[AnyEvent]) -> None:
         try:
             self.flush()

@@ -154,12 +154,16 @@ class Workspaces:
             if not held or self._directory.workspace_of(workspace.id) != workspace:
                 return
             lost = workspace.state == "running" and workspace.id not in self._context.survey().running
-            if lost and workspace.id not in self.problems:
-                reason = "it should be running and was not"
-                self._context.journal.record(
-                    [WorkspaceStarted(**self._directory.about(workspace, SYSTEM), reason=reason)]
-                )
+            retry = workspace.id in self.problems
+            started = WorkspaceStarted(
+                **self._directory.about(workspace, SYSTEM), reason="it should be running and was not"
+            )
+            if lost and not retry:
+                self._context.journal.record([started])
             self._converge(workspace.id)
+            # Only the retry that succeeds, or a damaged volume would fill the record.
+            if lost and retry:
+                self._context.journal.note(started)
 
     def _converge(self, workspace_id: str) -> None:
         workspace = self._directory.workspace_of(workspace_id)
@@ -175,6 +179,9 @@ class Workspaces:
             else:
                 self._release(workspace)
         except ApplianceError as error:
+            if workspace and workspace.state == "running" and workspace_id not in self.problems:
+                about = self._directory.about(workspace, SYSTEM)
+                self._context.journal.note(WorkspaceStarted(**about, outcome="error", reason=str(error)))
             self.problems[workspace_id] = (time.monotonic(), str(error))
             raise
         self.problems.pop(workspace_id, None)

@@ -9,7 +9,7 @@ from appliance import paths
 from appliance.config import load_config
 from daemons.common.process import HEARTBEAT_SECONDS, Watchdog, begin, listen
 from daemons.common.threads import in_background, repeat, serve
-from daemons.hostd import kernel, pool_guard
+from daemons.hostd import cgroups, kernel, pool_guard
 from daemons.hostd.credentials import CredentialStore
 from daemons.hostd.networks import Networks
 from daemons.hostd.notes import Notes
@@ -56,7 +56,8 @@ def assemble() -> Hostd:
     workspaces.adopt()
     notes.start()
     keep_up(hostd.problems, "the signing key", notary.signer)
-    keep_up(hostd.problems, "the storage pool", pool.prepare)
+    keep_up(hostd.problems, "the storage pool", pool.prepare_and_grow)
+    keep_up(hostd.problems, "the workspaces' control group", cgroups.limit_all_workspaces)
     keep_up(hostd.problems, "the networks", networks.adopt)
     keep_up(hostd.problems, "the firewall", networks.restore_rules, FIREWALL_SECONDS)
     repeat(pool_guard.PoolGuard(pool, workspaces, notes).check, pool_guard.CHECK_SECONDS)

@@ -24,6 +24,7 @@ RUNTIME_INSIDE = "/run/appliance"
 TOOLS_INSIDE = "/.appliance"
 ETC_FILES = ("resolv.conf", "hosts", "hostname")
 
+_SET_ASIDE_BYTES = 16 << 20
 _CA_VARIABLES = (
     "SSL_CERT_FILE",
     "NODE_EXTRA_CA_CERTS",
@@ -144,10 +145,18 @@ class Bundle:
     def mount_root(self, spec: WorkspaceSpec) -> None:
         with _user_namespace(first_uid(spec)) as users:
             kernel.mount_with_shifted_ids(image_folder(spec.image) / "rootfs", self._lower, users)
+        # overlayfs turns read-only if it cannot make its work folder, and then a full disk could never be emptied.
+        set_aside = self.volume / "set-aside"
+        set_aside.write_bytes(b"")
         layers = f"lowerdir={self._lower},upperdir={self.volume}/upper,workdir={self.volume}/work"
         kernel.mount(
             "overlay", self.root, "overlay", kernel.MS_NODEV, f"{layers},redirect_dir=on,index=off,metacopy=off"
         )
+        if os.statvfs(self.root).f_flag & os.ST_RDONLY:
+            raise Unavailable("its volume is too full to mount; raise workspaces.disk in the inventory")
+        size = min(_SET_ASIDE_BYTES, shutil.disk_usage(self.volume).free - _SET_ASIDE_BYTES // 16)
+        with kernel.opened(set_aside, os.O_WRONLY) as file, suppress(OSError):
+            os.posix_fallocate(file, 0, size)
 
     def remove(self) -> None:
         # A detached mount is written out only when its last user leaves. A damaged one cannot be synced at all.

@@ -6,6 +6,7 @@ from pathlib import Path
 import psutil
 
 from appliance.config import GIB
+from appliance.errors import Unavailable
 
 PARENT = "appliance"
 _ROOT = Path("/sys/fs/cgroup")
@@ -29,7 +30,13 @@ def limit_all_workspaces() -> None:
     memory -= min(memory // 2, max(GIB, memory // 10))
     processes = min(int(Path(f"/proc/sys/kernel/{name}").read_text()) for name in ("pid_max", "threads-max")) * 3 // 4
     if unified():
-        (_ROOT / "cgroup.subtree_control").write_text("+cpu +io +memory +pids")
+        try:
+            (_ROOT / "cgroup.subtree_control").write_text("+cpu +io +memory +pids")
+        except OSError as error:
+            raise Unavailable(
+                f"cannot enable the cpu, io, memory and pids controllers in {_ROOT} ({error.strerror}); in a "
+                "container, delegate all four and keep processes out of its root control group"
+            ) from error
         limits = {"memory.max": memory, "pids.max": processes, "cpu.weight": 25}
     else:
         limits = {"memory.limit_in_bytes": memory, "pids.max": processes, "cpu.shares": 256}

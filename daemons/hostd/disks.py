@@ -16,6 +16,8 @@ RELEASE_SECONDS = 15
 _LOOP_SET_CAPACITY, _LOOP_CONFIGURE, _LOOP_CTL_GET_FREE = 0x4C07, 0x4C0A, 0x4C82
 _AUTOCLEAR, _DIRECT_IO = 4, 16
 _SECTOR = 4096
+_XFS_GEOMETRY = 0x80705864
+_LEAST_GROWTH = 32 << 20
 
 _attaching = threading.Lock()
 
@@ -63,8 +65,12 @@ def mount(path: Path, target: Path, options: str) -> None:
         os.close(descriptor)
 
 
-def grow(target: Path) -> None:
-    """Extend a mounted filesystem to the size that its file now has."""
+def grow(path: Path, target: Path) -> None:
+    """Extend a mounted filesystem to the size that its file has, if it falls short of that."""
+    with kernel.opened(target) as root:
+        block_bytes, blocks = struct.unpack_from("I28xQ", fcntl.ioctl(root, _XFS_GEOMETRY, bytes(112)))
+    if path.stat().st_size - block_bytes * blocks < _LEAST_GROWTH:
+        return
     with kernel.opened(Path(f"/dev/loop{os.minor(target.stat().st_dev)}")) as device:
         fcntl.ioctl(device, _LOOP_SET_CAPACITY)
     run("xfs_growfs", target)

@@ -4,7 +4,6 @@ python-iptables caches tables across namespaces and is not thread-safe, so hostd
 It prints `changed` if the live rules were not the wanted ones.
 """
 
-import ctypes
 import fcntl
 import socket
 import sys
@@ -16,12 +15,12 @@ import iptc
 from appliance.addresses import DNS_PORT, GATEWAY, PROXY_PORT, SERVICE_RANGE, TRANSPARENT_PORT
 from appliance.policy.hosts import WEB_PORTS
 from daemons.common.process import uid_of
+from daemons.hostd.iptc_mends import Match, Target, read_options_as_installed
 from daemons.hostd.netfilter import BRIDGE, HAS_IPV6, LOG_GROUP, LOGGED_PER_SECOND, SPOOFED, UNROUTED
 
 HOST_CHAIN = "APPLIANCE-OUT"
 STAY_AT_HOME = ("control", "audit", "dns")
 _CLOSED_PORT = 9
-_scratch: list[Any] = []
 
 # Classic BPF that matches unless the IPv4 source equals the last four bytes of the source MAC. The bridge pins
 # each port to its MAC, so this one rule checks every workspace and none is added when a workspace starts.
@@ -96,35 +95,16 @@ def organisation_rules() -> dict[str, dict[str, Chain]]:
     }  # fmt: skip
 
 
-class _KeepsScratch:
-    """python-iptables frees an extension's scratch memory while libxtables still writes to it (NFLOG, hashlimit)."""
-
-    _module: Any
-
-    def reset(self) -> None:
-        super().reset()  # type: ignore[misc]
-        _scratch.append(ctypes.create_string_buffer(self._module.udata_size))
-        self._module.udata = ctypes.addressof(_scratch[-1])
-
-
-class _Match(_KeepsScratch, iptc.Match):  # type: ignore[misc]
-    pass
-
-
-class _Target(_KeepsScratch, iptc.Target):  # type: ignore[misc]
-    pass
-
-
 def _build(wanted: Rule, ipv6: bool) -> Any:
     rule = iptc.Rule6() if ipv6 else iptc.Rule()
     for name, value in wanted.header.items():
         setattr(rule, name, value)
     for kind, parameters in wanted.matches.items():
-        match = _Match(rule, kind)
+        match = Match(rule, kind)
         rule.add_match(match)
         for name, value in parameters.items():
             setattr(match, name, value)
-    target = rule.target = _Target(rule, wanted.target)
+    target = rule.target = Target(rule, wanted.target)
     for name, value in wanted.options.items():
         setattr(target, name, value)
     # Fills in defaults, without which a rule would not compare equal to itself as the kernel holds it.
@@ -208,6 +188,7 @@ def release_daemons(ipv6: bool) -> bool:
 
 
 def main(task: str) -> None:
+    read_options_as_installed()
     families = (False, True) if HAS_IPV6 else (False,)
     with Path("/run/xtables.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -14,6 +14,8 @@ from daemons.hostd import disks, kernel
 
 VOLUMES = paths.POOL / "volumes"
 TEMPLATES = paths.POOL / "templates"
+_OWN_POOL = paths.STATE / "pool.own"
+"""Marks that the operator gave the pool, so that a blank one is never made while theirs is not mounted."""
 _FICLONE = 0x40049409
 
 
@@ -34,7 +36,11 @@ class Pool:
         with self._lock:
             if self.ready:
                 return
-            if not paths.POOL.is_mount():
+            if paths.POOL.is_mount() and not paths.POOL_FILE.exists():
+                _OWN_POOL.touch()
+            elif _OWN_POOL.exists():
+                raise Unavailable(f"mount your filesystem at {paths.POOL} again, or remove {_OWN_POOL} to give it up")
+            elif not paths.POOL.is_mount():
                 if not paths.POOL_FILE.exists():
                     _make_image(paths.POOL_FILE, self._pool_bytes, preallocate=True)
                 # No `discard`: it would punch the preallocated space out of the file.
@@ -45,10 +51,14 @@ class Pool:
             if not self._template.exists():
                 _make_image(self._template, self._volume_bytes, preallocate=False)
             self.ready = True
-            if paths.POOL_FILE.exists() and paths.POOL_FILE.stat().st_size < self._pool_bytes:
+
+    def prepare_and_grow(self) -> None:
+        self.prepare()
+        if paths.POOL_FILE.exists():
+            if paths.POOL_FILE.stat().st_size < self._pool_bytes:
                 with kernel.opened(paths.POOL_FILE, os.O_RDWR) as pool_file:
                     os.posix_fallocate(pool_file, 0, self._pool_bytes)
-                disks.grow(paths.POOL)
+            disks.grow(paths.POOL_FILE, paths.POOL)
 
     def space(self) -> tuple[int, int]:
         """Its size, and how much of that is free."""
@@ -98,7 +108,7 @@ class Pool:
             raise Unavailable(f"its volume does not mount ({error.strerror}); try `xfs_repair {path}`") from error
         if path.stat().st_size < self._volume_bytes:
             os.truncate(path, self._volume_bytes)
-            disks.grow(target)
+        disks.grow(path, target)
 
     def remove_volume(self, workspace_id: str) -> None:
         path = volume_path(workspace_id)

@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from collections import Counter
 from contextlib import suppress
 
 from appliance.audit.events import WorkspacePaused, WorkspaceResumed
@@ -14,20 +15,12 @@ from daemons.hostd.workspaces import Workspace, Workspaces
 
 CHECK_SECONDS = 0.1
 _AMPLE = 16 * GIB
-_URGENT_CHECKS = 50
 
 
-def to_pause(growth: dict[str, int], headroom: int, reserve: int) -> list[str]:
-    """Those who would soon use up what is left: lighter writers are spared until almost nothing is."""
-    if headroom >= reserve:
-        return []
-    tolerated = headroom // _URGENT_CHECKS if headroom > reserve // 4 else 0
-    paused = []
-    for workspace_id in sorted(growth, key=growth.__getitem__):
-        tolerated -= growth[workspace_id]
-        if tolerated < 0 and growth[workspace_id]:
-            paused.append(workspace_id)
-    return paused
+def to_pause(growth: dict[str, int], spent: dict[str, int], headroom: int, reserve: int) -> list[str]:
+    """Of those that are writing, the ones that have used much of the reserve; all, once little of it is left."""
+    tolerated = reserve // 8 if headroom > reserve // 2 else reserve // 64 if headroom > reserve // 4 else 0
+    return [workspace_id for workspace_id, grown in growth.items() if grown and spent[workspace_id] > tolerated]
 
 
 class PoolGuard:
@@ -36,6 +29,8 @@ class PoolGuard:
         self._workspaces = workspaces
         self._notes = notes
         self._sizes: dict[str, tuple[int, int]] = {}
+        self._spent: Counter[str] = Counter()
+        """What each has written since the pool fell below its reserve."""
 
     def check(self) -> None:
         running = {workspace.spec.id: workspace for workspace in self._workspaces.running()}
@@ -49,8 +44,15 @@ class PoolGuard:
             self._sizes = {}
             time.sleep(1)
             return
-        for workspace_id in to_pause(self._growth(list(running)), headroom, reserve):
+        growth = self._growth(list(running))
+        if headroom >= reserve:
+            self._spent.clear()
+            return
+        self._spent.update(growth)
+        for workspace_id in to_pause(growth, self._spent, headroom, reserve):
             self._set_paused(running[workspace_id], True)
+            # Enough, after a stop and a start, to log in and delete files.
+            self._spent[workspace_id] = min(self._spent[workspace_id], reserve // 8 - reserve // 64)
 
     def _growth(self, workspace_ids: list[str]) -> dict[str, int]:
         """A volume's own count shows new files at once; its file's shows writes into space set aside earlier."""

@@ -58,10 +58,12 @@ def reap(pid: int) -> None:
         os.waitpid(pid, os.WNOHANG)
 
 
-def kill_user(uid: int) -> bool:
-    """Kill a daemon by its user, and return once it is gone."""
+def kill_daemon(name: str, uid: int) -> bool:
+    """Return once it is gone. A container's process may have the same uid, so its command must match too."""
     pids = [
-        found.pid for found in psutil.process_iter(["uids"]) if found.info["uids"] and found.info["uids"].real == uid
+        found.pid
+        for found in psutil.process_iter(["uids", "cmdline"])
+        if found.info["uids"] and found.info["uids"].real == uid and f"daemons.{name}" in (found.info["cmdline"] or ())
     ]
     signal_all(pids, signal.SIGKILL)
     return all(wait_for_exit(pid, 2) for pid in pids)

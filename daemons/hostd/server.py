@@ -16,7 +16,7 @@ from daemons.hostd.credentials import CredentialStore
 from daemons.hostd.networks import Networks
 from daemons.hostd.notes import Notes
 from daemons.hostd.pool import Pool
-from daemons.hostd.processes import kill_user
+from daemons.hostd.processes import kill_daemon
 from daemons.hostd.sessions import run_session
 from daemons.hostd.signing import Notary
 from daemons.hostd.workspaces import Workspaces
@@ -108,7 +108,7 @@ class Hostd:
             case wire.SignCheckpoint():
                 self.notary.sign(verb)
             case wire.KillDaemon(name) if name in ENFORCERS:
-                if not kill_user(uid_of(name)):
+                if not kill_daemon(name, uid_of(name)):
                     raise Unavailable(f"{name} could not be stopped")
             case _:
                 raise Forbidden(f"{peer} may not ask for that")

@@ -4,6 +4,7 @@ The workspace is never given a descriptor of the caller's: a host terminal or fi
 """
 
 import os
+import re
 import select
 import signal
 from contextlib import ExitStack, suppress
@@ -21,6 +22,8 @@ from daemons.hostd.workspaces import Workspace
 
 LONGEST_ARGUMENT = 128 * 1024 - 1
 """The kernel's limit."""
+# By habit from ssh, the first word may be a whole command line or `KEY=secret`.
+_PROGRAM_ENDS = re.compile(r"[\s=]")
 _CANNOT_RUN = {"executable file not found": 127, "no such file": 127, "permission denied": 126}
 
 
@@ -76,7 +79,9 @@ def run_session(channel: Channel, workspace: Workspace, request: Exec, notes: No
         raise Conflict("the workspace is paused because the storage pool is nearly full; see `appliance status`")
     command = request.command or [workspace.image.shell, "-l"]
     identity = workspace.identity | {"actor": request.actor, "session": token_hex(8)}
-    audit.record(CommandStarted(**identity, program=command[0].split(" ")[0][:256], terminal=bool(request.terminal)))
+    audit.record(
+        CommandStarted(**identity, program=_PROGRAM_ENDS.split(command[0][:256])[0], terminal=bool(request.terminal))
+    )
     with ExitStack() as closing:
         try:
             pid, streams = _start(workspace, request, command, closing)

@@ -21,10 +21,12 @@ from daemons.hostd import cgroups, kernel, links, networks, oci, runc
 from daemons.hostd.bundle import Bundle, first_uid, read_image
 from daemons.hostd.pool import Pool
 from daemons.hostd.processes import Incarnation, reap, signal_all, wait_for_exit
+from daemons.hostd.programs import run
 
 log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 5
+_SHARES_OF_KERNEL_COUNTS = 4
 
 
 @dataclass
@@ -112,6 +114,7 @@ class Workspaces:
         pid = runc.start(spec.id, bundle.folder, oci.container(spec, bundle, image, self._limits))
         workspace = Workspace(spec, image, Incarnation.of(pid))
         try:
+            _share_out_kernel_counts(pid)
             if not spec.sudo:
                 _permit_sudo(workspace, False)
             with kernel.opened(Path(f"/proc/{pid}/ns/net")) as network, networks.inside(spec.org.id):
@@ -147,6 +150,14 @@ class Workspaces:
             self.stop(workspace_id, grace=0)
             self._pool.prepare()
             self._pool.remove_volume(workspace_id)
+
+
+def _share_out_kernel_counts(init: int) -> None:
+    """Watches and namespaces are counted against the host's root, which owns every workspace's user namespace."""
+    limits = Path("/proc/sys/user").glob("max_*")
+    script = "; ".join(f"echo {int(path.read_text()) // _SHARES_OF_KERNEL_COUNTS} >{path}" for path in limits)
+    # These files show the writer's own namespace. /proc is mounted afresh, since a container's is read-only.
+    run("unshare", "--mount-proc", "nsenter", "--user", "--target", str(init), "sh", "-ec", script)
 
 
 def _end_processes(workspace: Workspace, grace: float) -> None:

@@ -44,13 +44,13 @@ def test_a_memory_hog_is_killed_alone(org, workspace):
 
 def test_a_full_disk_is_the_workspaces_own(org, workspace):
     neighbour = org.workspace()
-    filled = workspace.run("head -c 3G /dev/zero >~/fill; du -m ~/fill", check=False)
+    filled = workspace.run("head -c 3G /dev/zero >/tmp/fill; du -m /tmp/fill", check=False)
     assert "No space left" in filled.stderr
     assert 1700 < int(filled.stdout.split()[0]) < 2048
     assert_works(neighbour)
     org.cli(f"ws stop {workspace.name}")
     org.cli(f"ws start {workspace.name}")
-    workspace.run("rm ~/fill")
+    workspace.run("rm /tmp/fill && sudo touch /usr/f")
     assert_works(workspace)
 
 
@@ -82,6 +82,16 @@ def test_all_workspaces_together_stay_below_the_host(lab, workspace, controller,
     limit = int(lab.run(f"for d in {folders}; do for f in {files}; do cat $d/$f; done; done", check=False).stdout)
     capacity = {"memory": "free -b | awk '/Mem/ {print $2}'", "pids": "cat /proc/sys/kernel/pid_max"}[controller]
     assert 0 < limit < int(lab.run(capacity).stdout)
+
+
+def test_one_workspace_cannot_use_up_the_watches_of_all(lab, org, workspace):
+    program = (
+        "import ctypes; print(sum(ctypes.CDLL(None).inotify_init() >= 0 for _ in range(9000)), flush=True); input()"
+    )
+    hog = workspace.spawn(f"python3 -c '{program}'")
+    assert int(hog.stdout.readline()) == int(lab.run("cat /proc/sys/user/max_inotify_instances").stdout) // 4
+    assert org.workspace().python("import ctypes; print(ctypes.CDLL(None).inotify_init() >= 0)") == "True\n"
+    hog.communicate(b"\n", 10)
 
 
 def test_connections_over_the_limit_are_refused_with_a_reason_and_the_neighbour_is_served(org, workspace):

@@ -14,8 +14,7 @@ def segment(org):
 
 @contextmanager
 def tampered(org, sed_script):
-    """Edited in place, since the audit daemon holds the file open."""
-    org.lab.run(f"cp {segment(org)} /tmp/kept && sed '{sed_script}' /tmp/kept >{segment(org)}")
+    org.lab.run(f"cp {segment(org)} /tmp/kept && sed -i '{sed_script}' {segment(org)}")
     try:
         yield
     finally:
@@ -41,6 +40,9 @@ def test_changing_removing_or_reordering_a_signed_line_fails_verify(lab, org, se
     assert failed.returncode == 1
     assert f"({org.id}): FAILED: {finding}" in failed.stdout
     assert "platform: ok" in failed.stdout
+    # Restored, the chain goes on in the file that now has its name.
+    eventually(lambda: org.cli("egress allow c.test", check=False).returncode == 0)
+    assert "ok, 5 lines" in org.cli("audit verify").stdout
 
 
 def test_an_unsigned_tail_is_reported_and_shutting_down_signs_it(lab, org):
@@ -71,6 +73,14 @@ def test_a_damaged_chain_blocks_only_its_own_organisation_until_it_is_restored(l
     other.remove()
 
 
+def test_a_chain_that_is_moved_away_with_its_checkpoints_starts_again(lab, org):
+    org.cli("audit checkpoint")
+    lab.run(f"cd /var/lib/appliance && mv audit/{org.id} checkpoints/{org.id}.jsonl /tmp")
+    org.cli("egress allow b.test")
+    org.cli("audit checkpoint")
+    assert "ok, 1 lines, 1 of them signed" in org.cli("audit verify").stdout
+
+
 def test_a_chain_holds_only_its_own_organisation_and_every_event_says_who_and_where(lab, org):
     org.cli("member add ann@a.test")
     workspace = org.workspace(owner="ann@a.test")
@@ -88,8 +98,8 @@ def test_a_chain_holds_only_its_own_organisation_and_every_event_says_who_and_wh
 def test_tail_follows_and_keeps_a_workspaces_text_inert(lab, org, workspace):
     following = lab.spawn(f"exec appliance audit tail -n 1 -f --type workspace --org {org.name}")
     assert b"workspace.create" in following.stdout.readline()
-    lab.run(f"appliance ws exec {workspace.name} --org {org.name} -- $'x\\e[2J\\nforged'", check=False)
-    assert following.stdout.readline().decode().split("program=")[1].startswith(r"x\x1b[2J\nforged ")
+    lab.run(f"appliance ws exec {workspace.name} --org {org.name} -- $'x\\e[2J\\bforged'", check=False)
+    assert following.stdout.readline().decode().split("program=")[1].startswith(r"x\x1b[2J\x08forged ")
     following.terminate()
 
 

@@ -96,15 +96,16 @@ def test_after_a_reboot_everything_returns_by_itself():
         org.cli(f"ws stop {stopped.name}")
         for boot, clean in enumerate([True, False]):
             running.run(f"echo {boot} >>~/boots; echo {boot} | sudo tee -a /usr/boots")
-            lines = org.json("audit verify")[0]["lines"]
             lab.reboot(clean=clean)
             lab.wait_until_healthy()
             assert [row["state"] for row in org.json("ws list")] == ["running", "stopped"]
             assert running.fetch("https://allowed.test/hello", proxy=False) == "hello\n"
             assert "403" in running.fetch("https://unlisted.test/hello")
-            assert not clean or org.json("audit verify")[0]["signed_lines"] >= lines
         assert running.run("cat ~/boots /usr/boots").stdout.split() == ["0", "1", "0", "1"]
-        assert all(chain["ok"] for chain in json.loads(lab.run("appliance audit verify --json").stdout))
+        # Stopped together, as at shutdown, the units must go in the order that lets the last lines be signed.
+        lab.run("systemctl stop appliance-hostd appliance")
+        for chain in json.loads(lab.run("appliance audit verify --json").stdout):
+            assert (chain["ok"], chain["signed_lines"]) == (True, chain["lines"])
 
 
 def test_the_slow_safeguards(lab, org, workspace):
@@ -153,3 +154,27 @@ def test_a_kill_at_any_moment_of_a_create_or_remove_leaves_nothing_half_done(lab
             ),
             30,
         )
+
+
+@pytest.mark.long
+def test_a_larger_pool_and_volume_are_grown_and_an_operators_pool_is_never_replaced():
+    with Lab() as lab:
+        workspace = Org(lab).workspace()
+        workspace.run("echo kept >~/f")
+        lab.run("""set -e; appliance-daemons halt
+            sed -i 's/"pool_bytes": .*[0-9]/"pool_bytes": 13958643712/' /etc/appliance/config.json
+            sed -i 's/"disk_bytes": .*[0-9]/"disk_bytes": 3221225472/' /etc/appliance/config.json
+            appliance-daemons start""")
+        lab.wait_until_healthy()
+        assert json.loads(lab.run("appliance status --json").stdout)["pool_bytes"] > 12.5 * 2**30
+        assert int(workspace.run("df -m --output=size ~ | tail -n 1").stdout) > 2900
+
+        own = "mount -o loop,nouuid /var/lib/appliance/mine.img /var/lib/appliance/pool"
+        lab.run(
+            f"appliance-daemons halt; mv /var/lib/appliance/{{pool,mine}}.img; sleep 1; {own}; appliance-daemons start"
+        )
+        lab.wait_until_healthy()
+        lab.run("appliance-daemons halt; umount /var/lib/appliance/pool; appliance-daemons start")
+        eventually(lambda: "mount your filesystem" in lab.run("appliance status", check=False).stdout, 20)
+        lab.run(f"test ! -e /var/lib/appliance/pool.img && {own}")
+        eventually(lambda: workspace.run("cat ~/f", check=False).stdout == "kept\n", 30)

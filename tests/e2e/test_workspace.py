@@ -49,6 +49,8 @@ def test_exec_ends_as_a_local_command_would(lab, org, workspace):
     missing = lab.run(f"appliance ws exec {workspace.name} --org {org.name} -- no-such-program", check=False)
     assert (missing.returncode, "not found" in missing.stderr) == (127, True)
     assert lab.run(f"{workspace.command('yes')} | head -n 1", timeout=20).stdout == "y\n"
+    assert lab.run(f"{workspace.command('exit 3')} <&-", check=False).returncode == 3
+    assert lab.run(f"{workspace.command('echo')} >/dev/full", check=False).stderr.startswith("Error: cannot write")
     assert workspace.run("sleep 300 & echo left", timeout=20).stdout == "left\n"
 
 
@@ -60,6 +62,7 @@ def test_a_command_is_hung_up_when_its_caller_dies(lab, workspace):
 def test_the_record_names_the_program_and_never_its_arguments(lab, org, workspace):
     workspace.run("true sk-in-an-argument")
     assert org.event("workspace.exec")["program"] == "bash"
+    lab.run(f"appliance ws exec {workspace.name} --org {org.name} -- KEY=sk-in-an-argument true", check=False)
     assert (
         lab.run("grep -rl sk-in-an-argument /var/lib/appliance/audit /var/log/appliance", check=False).returncode == 1
     )
@@ -142,6 +145,7 @@ def test_a_damaged_volume_blocks_only_its_own_workspace(lab, org, workspace):
     org.cli(f"ws stop {workspace.name}")
     lab.run(f"dd if=/dev/zero of=/var/lib/appliance/pool/volumes/{workspace.id}.img bs=4k count=1 conv=notrunc")
     assert "xfs_repair" in org.cli(f"ws start {workspace.name}", check=False).stderr
+    org.event("workspace.start", outcome="error")
     assert workspace.name in lab.run("appliance status").stdout
     assert neighbour.fetch("https://allowed.test/hello") == "hello\n"
 

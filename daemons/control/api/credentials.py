@@ -62,6 +62,5 @@ def set_credential(app: App, caller: Caller, org: OrgName, name: str, body: NewV
 def remove_credential(app: App, caller: Caller, org: OrgName, name: str) -> None:
     found, name = app.context.directory.org(org), parse_name(name, "credential")
     app.context.tell_hostd(hostd.RemoveCredential(found.id, name))
-    with app.context.journal.change([CredentialRemoved(**found.by(caller.name), name=name)], waits=False):
-        pass
+    app.context.journal.note(CredentialRemoved(**found.by(caller.name), name=name))
     app.context.journal.settle()

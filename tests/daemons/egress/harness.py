@@ -98,7 +98,7 @@ class Rig:
         self.call(lambda: self.tenants.apply(Snapshot(1, [OrgPolicy("org_1", "acme", rules, subjects)])))
 
     def advance(self, seconds):
-        self.now += seconds
+        self.call(lambda: setattr(self, "now", self.now + seconds))
         self.call(lambda: [guest.tick() for guest in self.tenants.all()])
 
     def client(self, first=b"", source="127.0.0.1"):
