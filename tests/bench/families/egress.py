@@ -136,6 +136,7 @@ def neighbour(lab):
         hogged = [json.loads(line) for line in hogging.communicate(timeout=30)[0].splitlines()]
         assert sum(figures["bytes"] for figures in hogged) > 1e9, hogged
         assert sum(figures["failed"] for figures in hogged) > 100, hogged
+        time.sleep(2)  # Until its thousand tunnels are torn down, or the next quiet round would not be quiet.
         return milliseconds
 
     loaded, alone = alternate(beside_the_hog, p99, rounds=5)
