@@ -14,7 +14,7 @@ from daemons.common.tenants import Gateway, Office, Tenant
 from daemons.egress.dialler import Dialler
 from daemons.egress.questions import Questions
 from daemons.egress.relay import Buffers, PipePool
-from daemons.egress.sockets import Poller
+from daemons.egress.sockets import Endpoint, Poller
 
 BURST_SECONDS = 1000
 """A workspace may spend this many seconds' worth of new connections at once."""
@@ -38,6 +38,7 @@ class Proxy:
 
 
 class Connection(Protocol):
+    def uses(self, endpoint: Endpoint) -> bool: ...
     def review(self) -> None: ...
     def tick(self, monotonic: float, now: float) -> None: ...
     def cut(self, reason: str) -> None: ...
@@ -58,7 +59,15 @@ class Guest(Tenant):
 
     @cached_property
     def poller(self) -> Poller:
-        return Poller(self.proxy.reactor, lambda: len(self.connections) + self.kept_waiting == self.proxy.connections)
+        return Poller(
+            self.proxy.reactor,
+            lambda: len(self.connections) + self.kept_waiting == self.proxy.connections,
+            self._abandon,
+        )
+
+    def _abandon(self, endpoint: Endpoint) -> None:
+        for connection in [connection for connection in self.connections if connection.uses(endpoint)]:
+            connection.cut("the proxy failed")
 
     @property
     def crowded(self) -> bool:

@@ -37,9 +37,15 @@ Handler = Callable[[], object]
 
 
 class Poller:
-    def __init__(self, reactor: Reactor, alone: Callable[[], bool] = lambda: False) -> None:
+    def __init__(
+        self,
+        reactor: Reactor,
+        alone: Callable[[], bool] = lambda: False,
+        abandon: Callable[["Endpoint"], None] = lambda _: None,
+    ) -> None:
         self._reactor = reactor
         self._alone = alone
+        self._abandon = abandon
         self.epoll = select.epoll()
         self.endpoints: dict[int, Endpoint] = {}
         self._due: deque[tuple[Endpoint, int]] = deque()
@@ -57,7 +63,7 @@ class Poller:
                 endpoint.dispatch(events)
             except Exception:
                 log.exception("unexpected failure; closing the connection")
-                (endpoint.on_broken or endpoint.close)()
+                self._abandon(endpoint)
                 endpoint.close()
             if monotonic() > turn_ends:
                 return

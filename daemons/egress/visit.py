@@ -51,6 +51,10 @@ class Visit:
         guest.connections.add(self)
         guest.proxy.connections += 1
 
+    def uses(self, endpoint: Endpoint) -> bool:
+        upstream = self.passage.upstream if self.passage else None
+        return endpoint is self.client or (upstream is not None and endpoint is upstream.endpoint)
+
     def judge(self, host: Host, port: int) -> Decision | None:
         """Return the decision that lets it through, or refuse the client."""
         self.unnamed_port = None
@@ -115,6 +119,7 @@ class Visit:
 
     def _client_broke(self) -> None:
         if self.outward and not self.outward.ended and self.deadline is None:
+            # What it sent before it broke is still on its way out.
             self.client.on_broken = None
             self.deadline = self.guest.office.monotonic() + DELIVERY_SECONDS
         else:

@@ -115,6 +115,7 @@ class Rig:
     def tunnel(self, target="a.test:22"):
         client = self.client(connect(target))
         assert read_head(client).startswith(b"HTTP/1.1 200")
+        self.call(lambda: None)  # Lets the turn that answered finish.
         return client, self.accept()
 
     def close(self):

@@ -14,7 +14,7 @@ from appliance.protocols.http import LARGEST_HEAD
 from appliance.protocols.tls import ACCESS_DENIED
 from appliance.wire.policy import TRUST_SECONDS
 from daemons.egress import guest
-from daemons.egress.relay import WIDE_FLOWS_PER_WORKSPACE
+from daemons.egress.relay import WIDE_FLOWS_PER_WORKSPACE, Flow
 from daemons.egress.visit import HEAD_SECONDS
 from tests.daemons.egress.harness import connect, read, read_head, read_to_end
 from tests.e2e.driving import eventually
@@ -308,3 +308,16 @@ def test_when_the_proxy_is_nearly_full_only_a_workspace_with_few_connections_get
     for _ in range(guest.ASSURED_CONNECTIONS):
         rig.tunnel()
     assert b"the proxy has too many connections" in read_head(rig.client(connect("a.test:22")))
+
+
+def test_a_fault_of_our_own_ends_one_tunnel_and_is_recorded(rig, monkeypatch, caplog):
+    (client, server), (other_client, other_server) = rig.tunnel(), rig.tunnel()
+    with monkeypatch.context() as patch:
+        patch.setattr(Flow, "_write", lambda _: 1 / 0)
+        server.sendall(b"x")
+        assert closing_event(rig).reason == "the proxy failed"
+    with pytest.raises(ConnectionResetError):
+        client.recv(1)
+    other_server.sendall(b"y")
+    assert (read(other_client, 1), rig.proxy.connections) == (b"y", 1)
+    caplog.clear()
