@@ -102,8 +102,10 @@ def test_after_a_reboot_everything_returns_by_itself():
             assert running.fetch("https://allowed.test/hello", proxy=False) == "hello\n"
             assert "403" in running.fetch("https://unlisted.test/hello")
         assert running.run("cat ~/boots /usr/boots").stdout.split() == ["0", "1", "0", "1"]
-        # Stopped together, as at shutdown, the units must go in the order that lets the last lines be signed.
-        lab.run("systemctl stop appliance-hostd appliance")
+        # With nothing started at the next boot, whatever is signed was signed by the shutdown.
+        lab.run("systemctl disable appliance-hostd appliance")
+        lab.reboot()
+        assert daemon_pid(lab, "audit") == ""
         for chain in json.loads(lab.run("appliance audit verify --json").stdout):
             assert (chain["ok"], chain["signed_lines"]) == (True, chain["lines"])
 
