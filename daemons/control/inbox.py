@@ -13,9 +13,9 @@ from appliance.names import OPERATOR, SYSTEM, new_id
 from appliance.wire.policy import Announce
 from daemons.common.threads import KeyedLocks
 from daemons.control.context import Context
-from daemons.control.directory import Actor, Org, Workspace
+from daemons.control.directory import PRESENT, Actor, Org, Workspace
 
-_OF_PRESENT_WORKSPACE = "workspace_id IN (SELECT id FROM workspaces WHERE state NOT IN ('removing', 'removed'))"
+_OF_PRESENT_WORKSPACE = f"workspace_id IN (SELECT id FROM workspaces WHERE {PRESENT})"
 
 
 class Request(NamedTuple):
