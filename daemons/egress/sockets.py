@@ -1,7 +1,7 @@
 """Bare sockets on the reactor, with one epoll set for each workspace.
 
 The reactor sees one descriptor per workspace and gives each a short turn, so a workspace with a thousand busy
-tunnels delays its neighbour no more than a workspace with one.
+tunnels gets no more turns than a workspace with one.
 """
 
 import fcntl
