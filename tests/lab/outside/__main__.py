@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from tests.lab import addresses
-from tests.lab.outside import dns, echo, web
+from tests.lab.outside import dns, echo, services, web
 from tests.lab.outside.serving import Journal, TcpServer, UdpServer
 from tests.lab.outside.tls import TlsServer
 from tests.lab.plan import Plan
@@ -14,7 +14,7 @@ def main(name):
     plan = Plan.load(name)
     journal = Journal(plan.seen)
     registries = {site.name: site for layer in plan.registries for site in Path(layer).iterdir()}
-    sites = partial(web.Handler, registries)
+    sites = partial(web.Handler, registries, services.start(plan))
     servers = [
         UdpServer(53, dns.OverUdp, journal),
         TcpServer(53, dns.OverTcp, journal),

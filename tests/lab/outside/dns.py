@@ -5,6 +5,7 @@ import socketserver
 import struct
 
 from tests.lab import addresses
+from tests.lab.outside import services
 
 HEADER = struct.Struct("!HHHHHH")
 A = 1
@@ -16,7 +17,7 @@ TTL = 60
 
 
 def address_of(name):
-    if name in addresses.REGISTRIES or addresses.is_within(name, *addresses.SITES):
+    if name in addresses.REGISTRIES or name in services.HOSTS or addresses.is_within(name, *addresses.SITES):
         return addresses.OUTSIDE
     if addresses.is_within(name, addresses.APPLIANCE_DOMAIN):
         return addresses.HOST

@@ -1,4 +1,4 @@
-"""The test sites and the package registries, told apart by the Host header."""
+"""The test sites, the package registries and the services' stand-ins, told apart by the Host header."""
 
 import mimetypes
 import re
@@ -18,24 +18,35 @@ NOTED_BYTES = 1 << 16
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
-    def __init__(self, registries, *connection):
+    def __init__(self, registries, services, *connection):
         self.registries = registries
+        self.services = services
         super().__init__(*connection)
 
-    def answer(self):
-        host = self.headers.get("Host", "").partition(":")[0].lower().rstrip(".")
-        body = self.read_body()
+    @property
+    def host(self):
+        return self.headers.get("Host", "").partition(":")[0].lower().rstrip(".")
+
+    def note(self, body, size=None):
         self.server.journal.note(
             "http",
             self.client_address,
             scheme=self.server.scheme,
             method=self.command,
-            host=host,
+            host=self.host,
             path=self.path,
             headers={name.lower(): ", ".join(self.headers.get_all(name)) for name in self.headers},
-            size=len(body),
+            size=len(body) if size is None else size,
             body=body[:NOTED_BYTES].decode(errors="replace"),
         )
+
+    def answer(self):
+        host = self.host
+        if host in self.services:
+            self.services[host](self)
+            return
+        body = self.read_body()
+        self.note(body)
         path = unquote(urlsplit(self.path).path)
         if host in self.registries:
             self.answer_as_registry(self.registries[host], path)
