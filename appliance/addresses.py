@@ -20,6 +20,11 @@ TRANSPARENT_PORT = 3129
 HELP_HOST = "appliance.internal"
 """The name at which a workspace asks the gateway why something was refused."""
 
+BROKER_ADDRESS = "127.0.0.1"
+"""The brokers listen inside each workspace, on ports above those that the kernel hands out."""
+GIT_PORT = 61001
+MODEL_PORT = 61002
+
 
 def workspace_address(slot: int) -> str:
     return str(WORKSPACE_RANGE[2 + slot])

@@ -19,6 +19,10 @@ SYSTEM = "appliance"
 # Credentials that the appliance itself spends.
 PROXY_CREDENTIAL = "proxy"
 WEBHOOK_CREDENTIAL = "approvals-webhook"
+GIT_CREDENTIAL_PREFIX = "git-"
+PROVIDER_CREDENTIALS = ("anthropic", "openai", "gemini")
+MODEL_CREDENTIAL_PREFIX = "model-"
+"""Followed by the name of a compatible endpoint."""
 
 
 def parse_name(text: str, kind: str) -> str:

@@ -16,10 +16,12 @@ COMMANDS = {
     "egress": ("egress", "egress", "Choose which hosts workspaces may reach."),
     "install": ("install", "install", "Install on this machine, or on the inventory's hosts."),
     "member": ("member", "member", "Manage an organisation's members."),
+    "model": ("model", "model", "Choose which models workspaces may use."),
     "org": ("org", "org", "Manage organisations."),
     "policy": ("policy", "policy", "Show and change policy."),
     "status": ("status", "status", "Show whether the appliance is healthy."),
     "uninstall": ("install", "uninstall", "Remove the appliance and keep its data."),
+    "usage": ("usage", "usage", "Report what model calls have used and cost."),
     "ws": ("workspace", "ws", "Create and use workspaces."),
 }
 

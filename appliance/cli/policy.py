@@ -60,7 +60,7 @@ def _report(changed: dict[str, Any], key: str) -> None:
 @member_option
 @org_option
 def set_setting(key: str, value: str, member: str | None, org: str | None) -> None:
-    """Set `profile` (open, metered, guarded, strict) or `egress.mode` (observe, deny)."""
+    """Change one of the settings that `policy show` lists."""
     key = parse_key(key).key
     _report(call("PUT", in_org(org, "policy", "settings", key, member=member), {"value": value}), key)
 

@@ -10,7 +10,7 @@ from appliance.config import Role
 from appliance.errors import Invalid
 from appliance.install.host.addresses import web_address
 from appliance.policy.hosts import authority, is_address, parse_authority, parse_host
-from appliance.policy.settings import Setting, nearest, parse_value
+from appliance.policy.settings import Setting, nearest
 
 _SWITCHES = dict.fromkeys(["true", "yes", "on"], True) | dict.fromkeys(["false", "no", "off"], False)
 _SIZE = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,6})?)\s*([kmgt])(?:i?b?)(?:/s)?", re.IGNORECASE | re.ASCII)
@@ -66,7 +66,7 @@ def parse_policy_value(setting: Setting, text: str) -> str:
     if text.lower() in _SWITCHES:
         meanings = ("true", "on") if _SWITCHES[text.lower()] else ("false", "off")
         text = next((meaning for meaning in meanings if meaning in setting.values), text)
-    return parse_value(setting, text)
+    return setting.parse(text)
 
 
 def parse_domain(text: str) -> str:

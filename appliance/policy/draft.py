@@ -9,7 +9,7 @@ from pathlib import Path
 from appliance.document import Value, parse_document
 from appliance.errors import Invalid
 from appliance.policy.hosts import Pattern, parse_patterns
-from appliance.policy.settings import SETTINGS, nearest, parse_value
+from appliance.policy.settings import SETTINGS, nearest
 
 _LISTS = ("allow", "deny", "revoke")
 _LOOKS_LIKE_YAML = re.compile(r"""^[ \t]*(?:[\w."']+[ \t]*:(?:\s|$)|- |\{)""", re.MULTILINE)
@@ -43,7 +43,7 @@ def _draft(document: Value) -> Draft:
         return Draft(allow=_patterns(document))
     for name, value in _entries(document):
         if name in SETTINGS:
-            draft.settings[name] = value.parse(partial(parse_value, SETTINGS[name]))
+            draft.settings[name] = value.parse(SETTINGS[name].parse)
         else:
             getattr(draft, name).extend(_patterns(value, allowing=name == "allow"))
     return draft

@@ -28,6 +28,7 @@ _PROFILES = {
     "guarded": {"github_token": "never", "provider_tools": "by type"},
     "strict": {trait: values[-1] for trait, values in TRAITS.items()},
 }
+_UNDER_STRICT = {"egress.mode": "deny", "gate.enabled": "true"}
 
 
 class Value(NamedTuple):
@@ -50,10 +51,10 @@ class Layers:
 
     def effective(self, key: str) -> Value:
         strictest = max(self._stated(key), key=lambda stated: SETTINGS[key].strictness(stated.value))
-        if key == "egress.mode" and strictest.value != "deny":
+        if strictest.value != _UNDER_STRICT.get(key, strictest.value):
             profile = self.effective("profile")
             if profile.value == "strict":
-                return Value("deny", f"the strict profile, set by {profile.layer}")
+                return Value(_UNDER_STRICT[key], f"the strict profile, set by {profile.layer}")
         return strictest
 
     def trait(self, name: str) -> str:

@@ -10,7 +10,6 @@ from typing import Self
 
 from appliance.errors import Unavailable
 from appliance.wire import hostd
-from appliance.wire.codec import Message
 
 READ_BYTES = 1 << 18
 LINGER_SECONDS = 0.25
@@ -32,9 +31,9 @@ def write_all(descriptor: int, data: bytes) -> None:
 class Command:
     def __init__(self, request: hostd.Exec) -> None:
         self.streams: list[int] = []
-        self._channel = hostd.connect(timeout=60)
+        self._channel = hostd.HOSTD.connect(hostd.Done | hostd.Exited, timeout=60)
         try:
-            reply = hostd.request(self._channel, request, Message, self.streams)
+            reply = hostd.HOSTD.request(self._channel, request, received=self.streams)
         except BaseException:
             self._channel.connection.close()
             raise

@@ -1,16 +1,15 @@
 """What hostd can be asked, and the blocking client that asks. A connection carries one verb."""
 
-import time
-from typing import Any, TypeVar
+from hashlib import sha256
 
 import msgspec
 
 from appliance import paths
-from appliance.errors import Unavailable, error_for
-from appliance.wire.codec import Channel, Message, decoder_for
-
-RESTART_SECONDS = 3
-"""How long a caller waits for a daemon that is being restarted."""
+from appliance.wire.calls import RESTART_SECONDS as RESTART_SECONDS
+from appliance.wire.calls import Daemon
+from appliance.wire.calls import Done as Done
+from appliance.wire.calls import Failed as Failed
+from appliance.wire.codec import Message, encode
 
 
 class Org(msgspec.Struct, frozen=True):
@@ -27,6 +26,12 @@ class WorkspaceSpec(msgspec.Struct, frozen=True, kw_only=True):
     uid_slot: int
     image: str
     sudo: bool
+    env: dict[str, str] = {}
+    files: dict[str, str] = {}
+    """By name, in the workspace's runtime folder."""
+
+    def digest(self) -> bytes:
+        return sha256(encode(self)).digest()
 
 
 class Survey(Message):
@@ -101,7 +106,7 @@ class SignCheckpoint(Message):
 
 
 class WatchListeners(Message):
-    """Answered by Listeners for each organisation, now and whenever one comes or goes."""
+    """Answered by Listeners for each organisation, or to a broker for each workspace, now and as they come and go."""
 
 
 class ListDrops(Message):
@@ -120,17 +125,8 @@ Verb = (
 )  # fmt: skip
 
 
-class Done(Message):
-    changed: bool = True
-
-
-class Failed(Message):
-    status: int
-    message: str
-
-
 class Running(msgspec.Struct, frozen=True):
-    sudo: bool
+    spec_digest: bytes
     paused: bool
 
 
@@ -170,43 +166,11 @@ class Secret(Message):
 
 
 class Listeners(Message):
-    """One descriptor comes with each name. No names means that the organisation is gone."""
+    """One descriptor comes with each name. No names means that the organisation or workspace is gone."""
 
-    org_id: str
+    owner_id: str
     names: list[str]
 
 
-REPLIES = decoder_for(Done | Failed | Surveyed | Exited | Credentials | Drops | Secret | Listeners)
-R = TypeVar("R", bound=Message)
-
-
-def _unreachable(error: OSError) -> Unavailable:
-    return Unavailable(f"hostd is not answering ({error}); see `appliance status`")
-
-
-def connect(timeout: float, patience: float = RESTART_SECONDS) -> Channel:
-    deadline = time.monotonic() + patience
-    while True:
-        try:
-            return Channel.connect(paths.HOSTD_SOCKET, REPLIES, timeout)
-        except OSError as error:
-            if time.monotonic() >= deadline or isinstance(error, PermissionError):
-                raise _unreachable(error) from error
-            time.sleep(0.05)
-
-
-def request(channel: Channel, verb: Verb, expected: type[R], descriptors: list[int] | None = None) -> R:
-    try:
-        channel.send(verb)
-        reply: Any = channel.receive(descriptors)
-    except OSError as error:
-        raise _unreachable(error) from error
-    if isinstance(reply, Failed):
-        raise error_for(reply.status, reply.message)
-    assert isinstance(reply, expected)
-    return reply
-
-
-def ask(verb: Verb, expected: type[R], timeout: float = 120, patience: float = RESTART_SECONDS) -> R:
-    with connect(timeout, patience) as channel:
-        return request(channel, verb, expected)
+HOSTD = Daemon("hostd", paths.HOSTD_SOCKET)
+ask = HOSTD.ask

@@ -5,7 +5,8 @@ import msgspec
 from appliance.policy.egress import Subject
 from appliance.wire.codec import Message
 
-ENFORCERS = ("dns", "egress")
+BROKERS = ("git", "model")
+ENFORCERS = ("dns", "egress", *BROKERS)
 CONFIRM_SECONDS = 5
 TRUST_SECONDS = 60
 """A daemon refuses everything once its copy has gone this long unconfirmed."""
@@ -18,6 +19,8 @@ class OrgPolicy(msgspec.Struct, frozen=True):
     """An encoded RuleSet. It stays encoded so that a daemon can tell cheaply that it has not changed."""
     workspaces: dict[str, Subject]
     """By address."""
+    brokers: dict[str, bytes] = {}
+    """Each broker's own policy, encoded like the rules."""
 
 
 class Snapshot(Message):

@@ -25,6 +25,8 @@ SOURCES = {
     "control": ("control", of_types("identity.", "workspace.", "policy.", "approval.")),
     "dns": ("dns", of_types("dns.", "audit.lost")),
     "egress": ("egress", of_types("egress.", "approval.announce", "audit.lost")),
+    "git": ("git", of_types("git.", "audit.lost")),
+    "model": ("model", of_types("model.", "audit.lost")),
 }
 
 

@@ -24,7 +24,7 @@ _DRAIN_TURNS = 520
 """Enough to empty a full queue once, yet a flood from a running workspace cannot hold the drain open."""
 
 Serve = Callable[[str, socket.socket], bool]
-"""Takes one turn's work from an organisation's listener, and returns whether more may be queued."""
+"""Takes one turn's work from an organisation's or a workspace's listener, and returns whether more may be queued."""
 
 
 @implementer(IReadDescriptor)
@@ -53,10 +53,10 @@ class Reader:
 
 
 class _Listener:
-    def __init__(self, reactor: Reactor, org_id: str, listener: socket.socket, serve: Serve) -> None:
+    def __init__(self, reactor: Reactor, owner_id: str, listener: socket.socket, serve: Serve) -> None:
         self._reactor = reactor
         self._socket = listener
-        self._turn = partial(serve, org_id, listener)
+        self._turn = partial(serve, owner_id, listener)
         self._reader = Reader(listener.fileno(), self._turn)
         listener.setblocking(False)
         reactor.addReader(self._reader)
@@ -105,10 +105,10 @@ class Gateways:
             tenant.depart()
         return self.tenants.office.recorder.settle()
 
-    def hand_over(self, org_id: str, listeners: list[tuple[str, socket.socket]]) -> None:
-        for _, unused in self._handed.pop(org_id, []):
+    def hand_over(self, owner_id: str, listeners: list[tuple[str, socket.socket]]) -> None:
+        for _, unused in self._handed.pop(owner_id, []):
             unused.close()
-        self._handed[org_id] = listeners
+        self._handed[owner_id] = listeners
         if not self._patient:
             self._start_serving()
             self.acknowledge()
@@ -117,30 +117,32 @@ class Gateways:
         """Put off at first, so that what queued up during a restart is not refused for want of a policy."""
         self._patient = False
         handed, self._handed = self._handed, {}
-        for org_id, sockets in handed.items():
-            for replaced in self._serving.pop(org_id, []):
+        for owner_id, sockets in handed.items():
+            for replaced in self._serving.pop(owner_id, []):
                 replaced.close()
             if sockets:
-                self._serving[org_id] = [
-                    _Listener(self._reactor, org_id, listener, self._servers[name]) for name, listener in sockets
+                self._serving[owner_id] = [
+                    _Listener(self._reactor, owner_id, listener, self._servers[name]) for name, listener in sockets
                 ]
-                self._drain(org_id)
+                self._drain(owner_id)
 
-    def _drain(self, org_id: str) -> None:
-        for listener in self._serving[org_id]:
+    def _drain(self, owner_id: str) -> None:
+        for listener in self._serving[owner_id]:
             listener.drain()
 
     def apply(self, snapshot: Snapshot) -> None:
         self.tenants.apply(snapshot)
         if snapshot.releasing:
-            for org_id in self._serving:
-                self._drain(org_id)
+            for owner_id in self._serving:
+                self._drain(owner_id)
         self._start_serving()
 
     def acknowledge(self) -> None:
         if self.tenants.office.to_control and self.tenants.version:
-            drained = self.tenants.gateways.keys() <= self._serving.keys()
-            self.tenants.office.to_control(Applied(self.tenants.version, drained))
+            self.tenants.office.to_control(Applied(self.tenants.version, self.drained()))
+
+    def drained(self) -> bool:
+        return self.tenants.gateways.keys() <= self._serving.keys()
 
 
 @implementer(IFileDescriptorReceiver)
@@ -158,7 +160,7 @@ class _HostdLink(MessageProtocol):
         self._sockets.append(socket.socket(fileno=descriptor))
 
     def receive(self, message: hostd.Listeners) -> None:
-        self._gateways.hand_over(message.org_id, [(name, self._sockets.popleft()) for name in message.names])
+        self._gateways.hand_over(message.owner_id, [(name, self._sockets.popleft()) for name in message.names])
 
 
 class _ControlLink(MessageProtocol):

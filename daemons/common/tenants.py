@@ -30,6 +30,7 @@ class Gateway:
         self.name: str | None = None
         self.encoded_rules = b""
         self.policy = EgressPolicy(RuleSet([]))
+        self.broker_policy: Any = None
 
 
 class Office:
@@ -40,6 +41,9 @@ class Office:
         self.monotonic = monotonic
         self.trusted_until = float("-inf")
         self.to_control: Callable[[ToControl], None] | None = None
+
+    def is_current(self) -> bool:
+        return self.monotonic() <= self.trusted_until
 
 
 class Tenant:
@@ -60,7 +64,7 @@ class Tenant:
         self._reports = Allowance(100, 5, office.monotonic())
 
     def decide(self, host: Host, port: int | None) -> Decision:
-        if self.office.monotonic() > self.office.trusted_until:
+        if not self.office.is_current():
             return UNCONFIRMED
         if not self.subject.workspace_id:
             return UNKNOWN_SOURCE
@@ -83,11 +87,19 @@ T = TypeVar("T", bound=Tenant)
 
 
 class Tenants(Generic[T]):
-    def __init__(self, office: Office, make: Callable[[Gateway, Subject], T]) -> None:
+    def __init__(
+        self,
+        office: Office,
+        make: Callable[[Gateway, Subject], T],
+        broker: tuple[str, Callable[[bytes], object]] | None = None,
+    ) -> None:
+        """A broker gives its name, and how to decode its policy. It is told of that policy in place of the rules."""
         self.office = office
         self.version = 0
         self.gateways: dict[str, Gateway] = {}
+        self.by_workspace: dict[str, T] = {}
         self._make = make
+        self._broker = broker
         self._known: dict[tuple[str, str], T] = {}
         self._strangers: dict[str, T] = {}
 
@@ -111,10 +123,13 @@ class Tenants(Generic[T]):
         for org in snapshot.orgs:
             gateway = self.gateways[org.id]
             gateway.name = org.name
-            rules_changed = org.rules != gateway.encoded_rules
-            if rules_changed:
-                gateway.encoded_rules = org.rules
-                gateway.policy = EgressPolicy(msgspec.msgpack.decode(org.rules, type=RuleSet))
+            encoded = org.brokers[self._broker[0]] if self._broker else org.rules
+            rules_changed = encoded != gateway.encoded_rules
+            gateway.encoded_rules = encoded
+            if rules_changed and self._broker:
+                gateway.broker_policy = self._broker[1](encoded)
+            elif rules_changed:
+                gateway.policy = EgressPolicy(msgspec.msgpack.decode(encoded, type=RuleSet))
             for address, subject in org.workspaces.items():
                 key = (org.id, address)
                 if key not in previous or previous[key].subject.workspace_id != subject.workspace_id:
@@ -124,6 +139,7 @@ class Tenants(Generic[T]):
                 if rules_changed or tenant.subject != subject:
                     tenant.subject = subject
                     tenant.revise()
+        self.by_workspace = {tenant.subject.workspace_id: tenant for tenant in self._known.values()}
         strangers, self._strangers = self._strangers, {}
         for tenant in [*previous.values(), *strangers.values()]:
             tenant.depart()

@@ -8,7 +8,9 @@ from appliance.config import HostConfig
 from appliance.wire import hostd
 from appliance.wire.audit import Append
 from daemons.control.directory import Directory
+from daemons.control.git.policy import GitPolicies
 from daemons.control.journal import Journal
+from daemons.control.model.policy import ModelPolicies
 from daemons.control.policies import Policies
 from daemons.control.publisher import Publisher
 from daemons.control.store import Store
@@ -28,6 +30,9 @@ class Context:
         self.directory = Directory(store)
         self.journal = Journal(store, ask_audit)
         self.policies = Policies(store, self.directory, config)
+        self.git = GitPolicies(self.policies)
+        self.models = ModelPolicies(self.policies)
+        self.policies.brokers = {"git": self.git, "model": self.models}
         self.publisher = Publisher(
             store, self.directory, self.policies, lambda name: self.tell_hostd(hostd.KillDaemon(name))
         )

@@ -9,6 +9,8 @@ from daemons.control.store import Store
 
 ANY_ORG = "-"
 """In place of an organisation's name: whichever one fits."""
+THROWAWAY_PREFIX = "gate--"
+"""No name that a person chooses holds two hyphens in a row."""
 PRESENT = "state NOT IN ('removing', 'removed')"
 
 
@@ -49,6 +51,11 @@ class Workspace(NamedTuple):
     uid_slot: int
     state: str
     created: float
+
+    @property
+    def throwaway(self) -> bool:
+        """Whether it exists only to run one of the gate's commands."""
+        return self.name.startswith(THROWAWAY_PREFIX)
 
 
 Row = TypeVar("Row", Member, Workspace)

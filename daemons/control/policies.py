@@ -1,7 +1,7 @@
 """Reading policy: the inventory's pins and the stored choices, put together as the daemons will use them."""
 
 import time
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import msgspec
 
@@ -22,11 +22,25 @@ class Compiled(NamedTuple):
     encoded: bytes
 
 
+class Furnishings(NamedTuple):
+    """What a workspace is given so that its clients find a broker. None of it is secret."""
+
+    env: dict[str, str]
+    files: dict[str, str]
+
+
+class BrokerPolicies(Protocol):
+    def for_daemon(self, org: Org, workspaces: list[Workspace]) -> bytes: ...
+
+    def furnishings(self, org: Org, owner: Member | None, workspace: Workspace) -> Furnishings: ...
+
+
 class Policies:
     def __init__(self, store: Store, directory: Directory, config: HostConfig) -> None:
         self.config = config
-        self._store = store
-        self._directory = directory
+        self.store = store
+        self.directory = directory
+        self.brokers: dict[str, BrokerPolicies] = {}
         self._compiled: dict[str, Compiled] = {}
 
     def pinned(self, org: Org) -> PinnedOrganisation | None:
@@ -35,14 +49,14 @@ class Policies:
     def layers(self, org: Org, member_id: str | None = None) -> Layers:
         def stated(scope: str) -> dict[str, str]:
             return dict(
-                self._store.execute("SELECT key, value FROM settings WHERE org_id = ? AND scope = ?", org.id, scope)
+                self.store.execute("SELECT key, value FROM settings WHERE org_id = ? AND scope = ?", org.id, scope)
             )
 
         pinned = self.pinned(org)
         return Layers(pinned.policy if pinned else {}, stated(""), stated(member_id) if member_id else {})
 
     def presets(self, org: Org) -> dict[str, bool]:
-        chosen = dict(self._store.execute("SELECT name, enabled FROM presets WHERE org_id = ?", org.id))
+        chosen = dict(self.store.execute("SELECT name, enabled FROM presets WHERE org_id = ?", org.id))
         return {name: bool(chosen.get(name, name in self.config.default_presets)) for name in self.config.presets}
 
     def rules_changed(self, org_id: str) -> None:
@@ -50,7 +64,7 @@ class Policies:
         self._compiled.pop(org_id, None)
 
     def compiled(self, org: Org) -> Compiled:
-        with self._store.transaction():
+        with self.store.transaction():
             if org.id not in self._compiled:
                 rules = self._rules(org)
                 rule_set = RuleSet(rules, self._service_addresses(org, rules), self.config.network.private_destinations)
@@ -61,7 +75,7 @@ class Policies:
         def written(patterns: list[str], effect: Effect, origin: str) -> list[Rule]:
             return [Rule(*parse_pattern(pattern), effect, origin) for pattern in patterns]
 
-        stored = self._store.execute(
+        stored = self.store.execute(
             "SELECT host, nullif(port, 0), effect, origin, scope, expires FROM rules WHERE org_id = ?", org.id
         )
         omitted = {(host, port) for host, port, effect, *_ in stored if effect == "omit"}
@@ -73,7 +87,7 @@ class Policies:
         return rules + [Rule(*row) for row in stored if row[2] != "omit"]
 
     def _service_addresses(self, org: Org, rules: list[Rule]) -> dict[str, str]:
-        slots = dict(self._store.execute("SELECT host, slot FROM service_addresses WHERE org_id = ?", org.id))
+        slots = dict(self.store.execute("SELECT host, slot FROM service_addresses WHERE org_id = ?", org.id))
         addresses = {}
         for rule in rules:
             if rule.effect == "deny" or rule.port in (None, *WEB_PORTS) or is_address(Host(rule.host)):
@@ -84,7 +98,7 @@ class Policies:
                 and len(slots) < SERVICE_RANGE.num_addresses - 3
             ):
                 slots[rule.host] = len(slots)
-                self._store.put("service_addresses", (org.id, rule.host, slots[rule.host]))
+                self.store.put("service_addresses", (org.id, rule.host, slots[rule.host]))
             addresses[rule.host] = service_address(slots[rule.host]) if rule.host in slots else ANY_PORT_ADDRESS
         return addresses
 
@@ -93,25 +107,26 @@ class Policies:
         return _subject(mode, member, workspace)
 
     def decide(self, workspace: Workspace, host: Host, port: int | None) -> Decision:
-        org = self._directory.org_of(workspace.org_id)
-        subject = self.subject(org, self._directory.owner(workspace), workspace)
+        org = self.directory.org_of(workspace.org_id)
+        subject = self.subject(org, self.directory.owner(workspace), workspace)
         return self.compiled(org).policy.decide(subject, host, port, time.time())
 
     def for_daemons(self, org: Org) -> OrgPolicy:
         # One that is being removed stays until its link is gone: only then is draining the listeners final.
-        workspaces = self._store.rows(
+        workspaces = self.store.rows(
             Workspace,
             "SELECT * FROM workspaces WHERE org_id = ? AND state IN ('creating', 'running', 'removing')",
             org.id,
         )
-        members: dict[str | None, Member] = {member.id: member for member in self._directory.members(org)}
+        members: dict[str | None, Member] = {member.id: member for member in self.directory.members(org)}
         owners = {workspace.owner_id for workspace in workspaces}
         modes = {owner: self.layers(org, owner).effective("egress.mode").value for owner in owners}
         subjects = {
             workspace_address(w.address_slot): _subject(modes[w.owner_id], members.get(w.owner_id), w)
             for w in workspaces
         }
-        return OrgPolicy(org.id, org.name, self.compiled(org).encoded, subjects)
+        brokers = {name: broker.for_daemon(org, workspaces) for name, broker in self.brokers.items()}
+        return OrgPolicy(org.id, org.name, self.compiled(org).encoded, subjects, brokers)
 
 
 def _subject(mode: str, member: Member | None, workspace: Workspace | None) -> Subject:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from appliance.audit.events import SettingChanged
-from appliance.policy.settings import parse_key, parse_value
+from appliance.policy.settings import parse_key
 from daemons.control.context import Context
 from daemons.control.directory import Actor, Member, Org
 from daemons.control.workspaces import Workspaces
@@ -17,7 +17,7 @@ class Settings:
     def change(self, actor: Actor, org: Org, member: Member | None, key: str, written: str | None) -> None:
         """With no value, the layer stops stating the setting."""
         context, setting = self._context, parse_key(key)
-        value = None if written is None else parse_value(setting, written)
+        value = None if written is None else setting.parse(written)
         scope = member.id if member else ""
         before = context.policies.layers(org, scope)
         if value is not None:

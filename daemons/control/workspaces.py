@@ -134,11 +134,11 @@ class Workspaces:
             self._converge(workspace.id)
 
     def align(self, org: Org) -> None:
-        """Apply a changed profile to the workspaces that are running."""
+        """Apply a changed profile, or changed furnishings, to the workspaces that are running."""
         running = self._context.survey().running
         for workspace in self._directory.workspaces(org):
             found = running.get(workspace.id)
-            if workspace.state == "creating" or (found and found.sudo != self._spec(workspace).sudo):
+            if workspace.state == "creating" or (found and found.spec_digest != self._spec(workspace).digest()):
                 with self._locks.hold(workspace.id):
                     self._converge(workspace.id)
 
@@ -146,7 +146,7 @@ class Workspaces:
         """Finish what a crash or a reboot interrupted. `found` may be stale, so it only says where to look."""
         if workspace.state == "stopped" and not found:
             return
-        if workspace.state == "running" and found and found.sudo == self._spec(workspace).sudo:
+        if workspace.state == "running" and found and found.spec_digest == self._spec(workspace).digest():
             return
         if workspace.id in self.problems and time.monotonic() - self.problems[workspace.id][0] < RETRY_SECONDS:
             return
@@ -209,6 +209,7 @@ class Workspaces:
 
     def _spec(self, workspace: Workspace) -> hostd.WorkspaceSpec:
         org, owner = self._directory.org_of(workspace.org_id), self._directory.owner(workspace)
+        given = [broker.furnishings(org, owner, workspace) for broker in self._context.policies.brokers.values()]
         return hostd.WorkspaceSpec(
             id=workspace.id,
             name=workspace.name,
@@ -218,6 +219,8 @@ class Workspaces:
             uid_slot=workspace.uid_slot,
             image=workspace.image,
             sudo=self._context.policies.layers(org, workspace.owner_id).trait("sudo") == "yes",
+            env={name: value for each in given for name, value in each.env.items()},
+            files={name: content for each in given for name, content in each.files.items()},
         )
 
     def _current(self, workspace: Workspace) -> Workspace:

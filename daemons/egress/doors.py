@@ -6,10 +6,10 @@ import struct
 from contextlib import suppress
 
 from appliance.policy.hosts import WEB_PORTS
+from daemons.common.sockets import READ_BYTES
 from daemons.common.tenants import Tenants
 from daemons.egress.guest import Guest
 from daemons.egress.reception import Reception
-from daemons.egress.sockets import READ_BYTES
 from daemons.egress.visit import Visit, in_http
 
 ACCEPTS_PER_TURN = 8

@@ -8,9 +8,9 @@ from twisted.internet.defer import Deferred
 from appliance.addresses import HELP_HOST
 from appliance.errors import Invalid
 from appliance.protocols import http
-from daemons.egress.dialler import Connected
+from daemons.common.dialler import Connected
+from daemons.common.sockets import Endpoint
 from daemons.egress.passage import Passage
-from daemons.egress.sockets import Endpoint
 from daemons.egress.visit import HINT, Visit, in_http
 
 IDLE_SECONDS = 120

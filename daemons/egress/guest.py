@@ -9,12 +9,12 @@ from appliance.audit.events import EgressFlood, EgressRefused
 from appliance.config import Limits
 from appliance.policy.egress import Decision, Subject
 from appliance.rates import Allowance
+from daemons.common.dialler import Dialler
 from daemons.common.links import Reactor
+from daemons.common.sockets import Endpoint, Poller
 from daemons.common.tenants import Gateway, Office, Tenant
-from daemons.egress.dialler import Dialler
 from daemons.egress.questions import Questions
 from daemons.egress.relay import Buffers, PipePool
-from daemons.egress.sockets import Endpoint, Poller
 
 BURST_SECONDS = 1000
 """A workspace may spend this many seconds' worth of new connections at once."""
@@ -107,7 +107,7 @@ class Guest(Tenant):
 
     def tick(self) -> None:
         monotonic, now = self.office.monotonic(), time.time()
-        if monotonic > self.office.trusted_until:
+        if not self.office.is_current():
             self.revise()
         for connection in list(self.connections):
             connection.tick(monotonic, now)

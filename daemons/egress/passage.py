@@ -8,9 +8,9 @@ from secrets import token_hex
 from appliance.audit.events import EgressClosed, EgressOpened, Outcome
 from appliance.policy.egress import Decision
 from appliance.policy.hosts import Host
-from daemons.egress.dialler import Connected, Dial, Unreached
+from daemons.common.dialler import Connected, Dial, Unreached
+from daemons.common.sockets import Endpoint
 from daemons.egress.guest import Guest
-from daemons.egress.sockets import Endpoint
 
 _RUN = token_hex(6)
 _numbers = count(1)

@@ -9,9 +9,9 @@ from appliance.policy.egress import Decision
 from appliance.policy.hosts import WEB_PORTS, Host, is_address, parse_host
 from appliance.protocols import tls
 from appliance.protocols.http import END_OF_HEAD, ESTABLISHED, HEAD_TOO_LARGE, LARGEST_HEAD, parse_connect
-from daemons.egress.dialler import Connected
+from daemons.common.dialler import Connected
+from daemons.common.sockets import READ_BYTES
 from daemons.egress.forwarder import Forwarder
-from daemons.egress.sockets import READ_BYTES
 from daemons.egress.visit import HEAD_SECONDS, Visit
 
 UNNAMED_SECONDS = 10

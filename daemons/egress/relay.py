@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-from daemons.egress.sockets import READ_BYTES, Endpoint
+from daemons.common.sockets import READ_BYTES, Endpoint
 
 PIPE_BYTES = 1 << 20
 MOST_PIPES = 48

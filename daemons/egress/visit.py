@@ -11,11 +11,11 @@ from appliance.policy import destinations
 from appliance.policy.egress import Decision
 from appliance.policy.hosts import Host
 from appliance.protocols.http import text_reply
-from daemons.egress.dialler import Connected, Unreached
+from daemons.common.dialler import Connected, Unreached
+from daemons.common.sockets import READ_BYTES, Endpoint
 from daemons.egress.guest import Guest
 from daemons.egress.passage import Passage
 from daemons.egress.relay import Flow, narrow
-from daemons.egress.sockets import READ_BYTES, Endpoint
 
 HEAD_SECONDS = 30
 """How long a client has to say where it is going."""

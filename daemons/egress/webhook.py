@@ -16,9 +16,8 @@ from appliance.audit.events import ApprovalAnnounced
 from appliance.errors import ApplianceError, Unavailable
 from appliance.names import WEBHOOK_CREDENTIAL
 from appliance.wire.policy import Announce
-from daemons.egress.dialler import Connected, Dial, Unreached
+from daemons.common.outbound import Outbound
 from daemons.egress.guest import Proxy
-from daemons.egress.sockets import Poller
 
 RETRY_AFTER_SECONDS = (0, 5, 60)
 ANSWER_SECONDS = 10
@@ -29,7 +28,7 @@ class Webhooks:
         self._proxy = proxy
         self._trusted = trusted
         self._in_thread = in_thread
-        self._poller = Poller(proxy.reactor)
+        self._outbound = Outbound(proxy.dialler)
 
     async def announce(self, message: Announce, org_name: str | None) -> None:
         problem = ""
@@ -55,12 +54,7 @@ class Webhooks:
 
     async def _post(self, message: Announce, url: bytes) -> None:
         host, port = parse_webhook(url)
-        dialled: Deferred[Connected | Unreached] = Deferred()
-        Dial(self._proxy.dialler, self._poller, message.org_id, host, port, False, dialled.callback).start()
-        result = await dialled
-        if isinstance(result, Unreached):
-            raise Unavailable(result.reason)
-        connection = result.endpoint.detach()
+        connection = await self._outbound.connect(message.org_id, host, port)
         await self._in_thread(self._exchange, connection, host, port, url.decode(), message.body)
 
     def _exchange(self, connection: socket.socket, host: str, port: int, url: str, body: bytes) -> None:

@@ -1,9 +1,10 @@
 """A workspace's folder under /run: its mounted volume, its root filesystem, and the files that it is shown."""
 
 import os
+import re
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -13,14 +14,15 @@ from appliance import paths
 from appliance.addresses import GATEWAY, HELP_HOST, PROXY_PORT
 from appliance.config import Image
 from appliance.errors import Invalid, Unavailable
+from appliance.files import write_atomically
 from appliance.names import checked_id
+from appliance.paths import RUNTIME_INSIDE
 from appliance.wire.hostd import WorkspaceSpec
 from daemons.hostd import kernel
 from daemons.hostd.programs import ENVIRONMENT
 
 FIRST_UID = 1 << 30
 UIDS_PER_WORKSPACE = 1 << 18
-RUNTIME_INSIDE = "/run/appliance"
 TOOLS_INSIDE = "/.appliance"
 ETC_FILES = ("resolv.conf", "hosts", "hostname")
 
@@ -60,6 +62,7 @@ def environment(spec: WorkspaceSpec, image: Image) -> dict[str, str]:
     proxies = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": f"localhost,127.0.0.1,::1,.localhost,{spec.name}"}
     return {
         **image.env,
+        **spec.env,
         **proxies,
         **{name.upper(): value for name, value in proxies.items()},
         **dict.fromkeys(_CA_VARIABLES, f"{RUNTIME_INSIDE}/{paths.CA_BUNDLE.name}"),
@@ -118,6 +121,17 @@ class Bundle:
         for name, content in files.items():
             (self.runtime / name).write_bytes(content)
             (self.runtime / name).chmod(0o644)
+        self.show(spec.files, instead_of=())
+
+    def show(self, files: Mapping[str, str], instead_of: Iterable[str]) -> None:
+        """Put files in the runtime folder, which the workspace can read and not change."""
+        for name in {*files, *instead_of}:
+            if not re.fullmatch(r"\w[\w.:-]*", name) or name in ETC_FILES:
+                raise Invalid(f"{name!r} cannot be the name of a workspace's runtime file")
+            if name in files:
+                write_atomically(self.runtime / name, files[name].encode(), 0o644)
+            else:
+                (self.runtime / name).unlink(missing_ok=True)
 
     def save_spec(self, spec: WorkspaceSpec) -> None:
         draft = self.spec_file.with_suffix(".new")

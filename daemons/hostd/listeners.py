@@ -1,14 +1,17 @@
-"""The gateways' listening sockets. hostd keeps each one, so connections queue while a daemon restarts."""
+"""The gateways' and brokers' listening sockets. hostd keeps each one, so connections queue while a daemon restarts."""
 
 import ctypes
 import socket
 import struct
 import threading
 from contextlib import suppress
+from pathlib import Path
 
-from appliance.addresses import DNS_PORT, GATEWAY, PROXY_PORT, TRANSPARENT_PORT
+from appliance.addresses import BROKER_ADDRESS, DNS_PORT, GATEWAY, GIT_PORT, MODEL_PORT, PROXY_PORT, TRANSPARENT_PORT
+from appliance.paths import GH_SOCKET_NAME
 from appliance.wire.codec import Channel
 from appliance.wire.hostd import Listeners
+from daemons.common.process import listen
 
 DNS_QUEUES = 16
 """A workspace that floods the filter overflows only the queue that its address selects."""
@@ -19,6 +22,11 @@ _LISTENERS = {
     "dns-tcp": ("dns", socket.SOCK_STREAM, DNS_PORT, 1),
     "proxy": ("egress", socket.SOCK_STREAM, PROXY_PORT, 1),
     "transparent": ("egress", socket.SOCK_STREAM, TRANSPARENT_PORT, 1),
+}
+_DAEMON_OF = {name: each[0] for name, each in _LISTENERS.items()} | {
+    "git": "git",
+    "gh": "git",
+    "model": "model",
 }
 _BACKLOG = 4096
 _SEND_SECONDS = 2
@@ -32,14 +40,26 @@ Opened = list[tuple[str, socket.socket]]
 
 def open_listeners() -> Opened:
     """Open them in the calling thread's network namespace."""
-    return [(name, _open(kind, port)) for name, (_, kind, port, count) in _LISTENERS.items() for _ in range(count)]
+    return [
+        (name, _open(kind, GATEWAY, port)) for name, (_, kind, port, count) in _LISTENERS.items() for _ in range(count)
+    ]
 
 
-def _open(kind: socket.SocketKind, port: int) -> socket.socket:
+def open_broker_listeners(runtime: Path) -> Opened:
+    """In the calling thread's network namespace, which is a workspace's, and in that workspace's runtime folder."""
+    opened = [("gh", listen(runtime / GH_SOCKET_NAME, 0o666))]
+    for name, port in (("git", GIT_PORT), ("model", MODEL_PORT)):
+        # While both hostd and the broker were down, the workspace may have taken the port, to its own loss alone.
+        with suppress(OSError):
+            opened.append((name, _open(socket.SOCK_STREAM, BROKER_ADDRESS, port)))
+    return opened
+
+
+def _open(kind: socket.SocketKind, address: str, port: int) -> socket.socket:
     listener = socket.socket(socket.AF_INET, kind | socket.SOCK_NONBLOCK)
     # After hostd restarts, the daemons still hold the old ones until they are handed these.
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
-    listener.bind((GATEWAY, port))
+    listener.bind((address, port))
     if kind == socket.SOCK_STREAM:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         listener.listen(_BACKLOG)
@@ -56,23 +76,23 @@ class HandOver:
         self._open: dict[str, Opened] = {}
         self._watchers: dict[Channel, str] = {}
 
-    def replace(self, org_id: str, listeners: Opened) -> None:
-        """With none, the organisation is withdrawn."""
+    def replace(self, owner_id: str, listeners: Opened) -> None:
+        """With none, the organisation or workspace is withdrawn."""
         with self._lock:
-            for _, old in self._open.pop(org_id, []):
+            for _, old in self._open.pop(owner_id, []):
                 old.close()
             if listeners:
-                self._open[org_id] = listeners
+                self._open[owner_id] = listeners
             for channel in self._watchers:
-                self._send(channel, org_id)
+                self._send(channel, owner_id)
 
     def serve(self, channel: Channel, daemon: str) -> None:
         """Keep the daemon supplied until it hangs up."""
         channel.connection.settimeout(_SEND_SECONDS)
         with self._lock:
             self._watchers[channel] = daemon
-            for org_id in self._open:
-                self._send(channel, org_id)
+            for owner_id in self._open:
+                self._send(channel, owner_id)
         try:
             while True:
                 with suppress(TimeoutError):
@@ -81,10 +101,10 @@ class HandOver:
             with self._lock:
                 del self._watchers[channel]
 
-    def _send(self, channel: Channel, org_id: str) -> None:
-        own = [each for each in self._open.get(org_id, []) if _LISTENERS[each[0]][0] == self._watchers[channel]]
+    def _send(self, channel: Channel, owner_id: str) -> None:
+        own = [each for each in self._open.get(owner_id, []) if _DAEMON_OF[each[0]] == self._watchers[channel]]
         try:
-            channel.send(Listeners(org_id, [name for name, _ in own]), [listener.fileno() for _, listener in own])
+            channel.send(Listeners(owner_id, [name for name, _ in own]), [listener.fileno() for _, listener in own])
         except OSError:
             # It reconnects, and is then sent everything.
             with suppress(OSError):

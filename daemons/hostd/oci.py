@@ -12,7 +12,7 @@ from appliance import paths
 from appliance.config import Image, Limits
 from appliance.wire.hostd import WorkspaceSpec
 from daemons.hostd import cgroups, seccomp
-from daemons.hostd.bundle import ETC_FILES, RUNTIME_INSIDE, TOOLS_INSIDE, UIDS_PER_WORKSPACE, Bundle, first_uid
+from daemons.hostd.bundle import ETC_FILES, TOOLS_INSIDE, UIDS_PER_WORKSPACE, Bundle, first_uid
 
 # What sudo can gain, inside the workspace's user namespace. Without NET_ADMIN, NET_RAW and SYS_ADMIN its root
 # can change neither its link nor its mounts.
@@ -79,7 +79,7 @@ def _mounts(bundle: Bundle, image: Image, limits: Limits) -> list[dict[str, Any]
         made("/run/lock", "tmpfs", "nodev", "mode=1777", "size=4m"),
         bound(image.home, bundle.home, "nosuid"),
         bound(TOOLS_INSIDE, paths.TOOLS, "nosuid", "ro"),
-        bound(RUNTIME_INSIDE, bundle.runtime, "nosuid", "noexec", "ro"),
+        bound(paths.RUNTIME_INSIDE, bundle.runtime, "nosuid", "noexec", "ro"),
         *(bound(f"/etc/{name}", bundle.runtime / name, "nosuid", "noexec", "ro") for name in ETC_FILES),
     ]
 

@@ -4,13 +4,20 @@ import logging
 import socket
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from appliance import paths
 from appliance.errors import ApplianceError, Forbidden, Unavailable
-from appliance.names import PROXY_CREDENTIAL, WEBHOOK_CREDENTIAL
+from appliance.names import (
+    GIT_CREDENTIAL_PREFIX,
+    MODEL_CREDENTIAL_PREFIX,
+    PROVIDER_CREDENTIALS,
+    PROXY_CREDENTIAL,
+    WEBHOOK_CREDENTIAL,
+)
 from appliance.wire import hostd as wire
 from appliance.wire.codec import Channel, Message, decoder_for
-from appliance.wire.policy import ENFORCERS
+from appliance.wire.policy import BROKERS, ENFORCERS
 from daemons.common.process import peer_name, uid_of
 from daemons.hostd.credentials import CredentialStore
 from daemons.hostd.networks import Networks
@@ -33,8 +40,14 @@ PERMITTED: dict[str | None, set[type[Message]]] = {
     "audit": {wire.SignCheckpoint},
     "dns": {wire.WatchListeners},
     "egress": {wire.WatchListeners, wire.ReadCredential},
+    "git": {wire.WatchListeners, wire.ReadCredential},
+    "model": {wire.WatchListeners, wire.ReadCredential},
 }  # fmt: skip
-SPENDS = {"egress": (PROXY_CREDENTIAL, WEBHOOK_CREDENTIAL)}
+SPENDS = {
+    "egress": (PROXY_CREDENTIAL, WEBHOOK_CREDENTIAL),
+    "git": (PROXY_CREDENTIAL, f"{GIT_CREDENTIAL_PREFIX}*"),
+    "model": (PROXY_CREDENTIAL, *PROVIDER_CREDENTIALS, f"{MODEL_CREDENTIAL_PREFIX}*"),
+}
 """A secret goes only to the daemon that spends it."""
 
 _VERBS = decoder_for(wire.Verb)
@@ -60,7 +73,7 @@ class Hostd:
             connection.settimeout(_VERB_SECONDS)
             verb = channel.receive()
             if isinstance(verb, wire.WatchListeners) and type(verb) in PERMITTED[peer]:
-                self.networks.hand_over.serve(channel, peer)
+                (self.workspaces if peer in BROKERS else self.networks).hand_over.serve(channel, peer)
             else:
                 channel.send(self._answer(channel, peer, verb))
 
@@ -99,7 +112,7 @@ class Hostd:
                 return wire.Done(self.credentials.set(verb))
             case wire.ListCredentials(org_id):
                 return wire.Credentials(self.credentials.updated(org_id))
-            case wire.ReadCredential(org_id, name) if name in SPENDS[peer]:
+            case wire.ReadCredential(org_id, name) if any(fnmatchcase(name, spent) for spent in SPENDS[peer]):
                 return wire.Secret(self.credentials.read(org_id, name))
             case wire.RemoveCredential(org_id, name):
                 self.credentials.remove(org_id, name)
@@ -122,7 +135,7 @@ class Hostd:
             problems.append("there is no default image; run `appliance install` to build it")
         return wire.Surveyed(
             networks=self.networks.ready(),
-            running={w.spec.id: wire.Running(w.spec.sudo, w.paused) for w in self.workspaces.running()},
+            running={w.spec.id: wire.Running(w.spec.digest(), w.paused) for w in self.workspaces.running()},
             volumes=self.pool.volumes(),
             default_image=default.resolve().name if default.exists() else None,
             pool_bytes=size,

@@ -19,6 +19,7 @@ from appliance.wire.hostd import WorkspaceSpec
 from daemons.common.threads import KeyedLocks
 from daemons.hostd import cgroups, kernel, links, networks, oci, runc
 from daemons.hostd.bundle import Bundle, first_uid, read_image
+from daemons.hostd.listeners import HandOver, open_broker_listeners
 from daemons.hostd.pool import Pool
 from daemons.hostd.processes import Incarnation, reap, signal_all, wait_for_exit
 from daemons.hostd.programs import run
@@ -45,6 +46,7 @@ class Workspace:
 class Workspaces:
     def __init__(self, pool: Pool, limits: Limits) -> None:
         self.locks = KeyedLocks()
+        self.hand_over = HandOver()
         self._pool = pool
         self._limits = limits
         self._running: dict[str, Workspace] = {}
@@ -60,6 +62,7 @@ class Workspaces:
                 init = msgspec.json.decode(bundle.init_file.read_bytes(), type=Incarnation)
                 if spec and init.alive():
                     self._running[spec.id] = Workspace(spec, read_image(spec.image), init, runc.is_paused(spec.id))
+                    self._admit_brokers(spec, init.pid)
                     continue
             except (OSError, ValueError, Unavailable) as error:
                 log.warning("%s was left unfinished: %s", folder.name, error)
@@ -90,6 +93,7 @@ class Workspaces:
             if workspace and workspace.init.alive():
                 if workspace.spec.sudo != spec.sudo:
                     _permit_sudo(workspace, spec.sudo)
+                Bundle(spec.id).show(spec.files, instead_of=workspace.spec.files)
                 workspace.spec = spec
                 Bundle(spec.id).save_spec(spec)
                 return False
@@ -119,6 +123,7 @@ class Workspaces:
                 _permit_sudo(workspace, False)
             with kernel.opened(Path(f"/proc/{pid}/ns/net")) as network, networks.inside(spec.org.id):
                 links.plug_in(spec.address, network)
+            self._admit_brokers(spec, pid)
         except BaseException:
             os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
@@ -127,12 +132,18 @@ class Workspaces:
         bundle.init_file.write_bytes(msgspec.json.encode(workspace.init))
         return workspace
 
+    def _admit_brokers(self, spec: WorkspaceSpec, init: int) -> None:
+        with kernel.opened(Path(f"/proc/{init}/ns/net")) as network, kernel.within_network(network):
+            listeners = open_broker_listeners(Bundle(spec.id).runtime)
+        self.hand_over.replace(spec.id, listeners)
+
     def stop(self, workspace_id: str, grace: float = GRACE_SECONDS) -> None:
         bundle = Bundle(workspace_id)
         with self.locks.hold(workspace_id):
             if not bundle.folder.exists():
                 return
             bundle.init_file.unlink(missing_ok=True)
+            self.hand_over.replace(workspace_id, [])
             spec = bundle.saved_spec()
             if spec and networks.exists(spec.org.id):
                 with networks.inside(spec.org.id):

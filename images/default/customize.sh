@@ -21,6 +21,10 @@ groupadd --gid 1000 dev
 useradd --uid 1000 --gid 1000 --create-home --shell /bin/bash --no-log-init dev
 install -d -o dev -g dev /home/dev/.local /home/dev/.local/bin /home/dev/.local/lib
 echo 'prefix=${HOME}/.local' > /home/dev/.npmrc
-chown dev:dev /home/dev/.npmrc
+# The git broker's addresses. This comes first, so that whatever the workspace adds to the file wins.
+sed -i '1i [include]\n\tpath = /run/appliance/gitconfig' /etc/gitconfig
+mkdir -p /home/dev/.config/gh
+printf 'version: "1"\nhttp_unix_socket: /run/appliance/git.sock\n' > /home/dev/.config/gh/config.yml
+chown -R dev:dev /home/dev/.npmrc /home/dev/.config
 rm -f /var/log/apt/* /var/log/*.log
 EOF

@@ -10,7 +10,7 @@ from appliance.addresses import GATEWAY, PROXY_PORT, WORKSPACE_RANGE
 from tests.e2e.driving import Org, Workspace, eventually, supervise
 
 PORT = 7007
-DAEMONS = ("control", "dns", "egress", "audit", "hostd")
+DAEMONS = ("control", "dns", "egress", "git", "model", "audit", "hostd")
 
 # Prints which of the addresses greet it on PORT, over TCP or UDP.
 PROBE = f"""

@@ -43,6 +43,7 @@ appliance egress allow allowed.test --org acme
 appliance egress allow '*.allowed.test' --org acme
 printf %s sk-ant-LABSECRET-acme | appliance credential set anthropic --org acme
 printf %s sk-LABSECRET-acme | appliance credential set openai --org acme
+printf %s AIza-LABSECRET-acme | appliance credential set gemini --org acme
 """
 
 DIAGNOSE = """

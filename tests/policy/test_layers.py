@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from appliance.errors import Forbidden, Invalid
 from appliance.policy.layers import TRAITS, Layers
-from appliance.policy.settings import SETTINGS, parse_key, parse_value
+from appliance.policy.settings import SETTINGS, parse_key
 
 MODE, PROFILE = SETTINGS["egress.mode"], SETTINGS["profile"]
 stated = st.fixed_dictionaries({}, optional={key: st.sampled_from(setting.values) for key, setting in SETTINGS.items()})
@@ -53,8 +53,8 @@ def test_no_lower_layer_ever_loosens_anything(pinned, organisation, member):
 
 
 def test_a_mistyped_key_or_value_gets_the_nearest():
-    assert parse_value(parse_key(" Egress.Mode"), "OBSERVE ") == "observe"
+    assert parse_key(" Egress.Mode").parse("OBSERVE ") == "observe"
     with pytest.raises(Invalid, match=r"did you mean egress\.mode"):
         parse_key("egres.mode")
     with pytest.raises(Invalid, match="did you mean observe"):
-        parse_value(MODE, "obsrve")
+        MODE.parse("obsrve")

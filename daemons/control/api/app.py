@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 
 from appliance.errors import ApplianceError
 from daemons.control import health
-from daemons.control.api import approvals, credentials, people, policy, workspaces
+from daemons.control.api import approvals, credentials, models, people, policy, workspaces
 from daemons.control.api.common import App
 from daemons.control.services import Services
 
@@ -59,7 +59,7 @@ def create(services: Services) -> FastAPI:
     app.add_middleware(_BodyLimit)
     for kind in (ApplianceError, HTTPException, RequestValidationError, UnicodeEncodeError, sqlite3.OperationalError):
         app.add_exception_handler(kind, _explain)
-    for module in (workspaces, people, credentials, policy, approvals):
+    for module in (workspaces, people, credentials, policy, approvals, models):
         app.include_router(module.router, prefix="/v1/orgs")
 
     @app.get("/v1/status")

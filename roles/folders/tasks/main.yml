@@ -34,6 +34,10 @@
       owner: appliance-audit
     - path: /var/lib/appliance/control
       owner: appliance-control
+    - path: /var/lib/appliance/git
+      owner: appliance-git
+    - path: /var/lib/appliance/model
+      owner: appliance-model
     - path: /var/log/appliance
       mode: "0750"
 

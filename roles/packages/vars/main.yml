@@ -4,6 +4,7 @@ packages_needed:
   - ca-certificates
   - catatonit
   - gcc
+  - git
   - golang-github-containers-common
   - iptables
   - kmod

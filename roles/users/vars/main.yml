@@ -1,2 +1,2 @@
 ---
-users_names: [appliance-control, appliance-audit, appliance-dns, appliance-egress]
+users_names: [appliance-control, appliance-audit, appliance-dns, appliance-egress, appliance-git, appliance-model]

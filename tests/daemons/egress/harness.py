@@ -13,13 +13,13 @@ from appliance.config import Limits, Network
 from appliance.policy.egress import Rule, RuleSet, Subject
 from appliance.policy.hosts import parse_pattern
 from appliance.wire.policy import OrgPolicy, Snapshot
+from daemons.common.dialler import Dialler, start_connecting
 from daemons.common.gateways import Reader
+from daemons.common.resolver import Resolved, Resolver
 from daemons.common.tenants import Office, Tenants
-from daemons.egress.dialler import Dialler, start_connecting
 from daemons.egress.doors import serve_proxy
 from daemons.egress.guest import Guest, Proxy
 from daemons.egress.questions import Questions
-from daemons.egress.resolver import Resolved, Resolver
 
 PUBLIC = "93.184.216.34"
 SECONDS = 5

@@ -19,8 +19,8 @@ from appliance.policy.egress import patterns_over
 from appliance.policy.hosts import Host, authority, parse_host
 from appliance.protocols.http import END_OF_HEAD, LARGEST_HEAD
 from daemons.common.links import Reactor
-from daemons.egress.resolver import Resolved, Resolver
-from daemons.egress.sockets import Endpoint, Poller
+from daemons.common.resolver import Resolved, Resolver
+from daemons.common.sockets import Endpoint, Poller
 
 LAST_ADDRESS_SECONDS = 20
 OTHER_ADDRESS_SECONDS = 3

@@ -1,40 +1,12 @@
 """The catalogue of events. Each has named fields only: never a header dump, a secret or file content."""
 
-from datetime import UTC, datetime
-from functools import partial
-from typing import Literal
-
-import msgspec
-
-from appliance.names import SYSTEM
-
-FORMAT_VERSION = 1
-PLATFORM_CHAIN = "platform"
-
-Outcome = Literal["ok", "allow", "observe", "deny", "error"]
-
-
-class Event(msgspec.Struct, kw_only=True, tag_field="type", gc=False):
-    """The audit daemon fills in `seq`, `prev` and `source`; whatever a sender puts there is overwritten."""
-
-    v: int = FORMAT_VERSION
-    chain: str
-    seq: int = 0
-    prev: str = ""
-    time: datetime = msgspec.field(default_factory=partial(datetime.now, UTC))
-    source: str = ""
-    org: str | None = None
-    actor: str = SYSTEM
-    workspace: str | None = None
-    workspace_id: str | None = None
-    outcome: Outcome = "ok"
-    reason: str = ""
-
-
-class Counted(Event, kw_only=True):
-    """Stands for `count` like occurrences."""
-
-    count: int = 1
+from appliance.audit.events.base import FORMAT_VERSION as FORMAT_VERSION
+from appliance.audit.events.base import PLATFORM_CHAIN as PLATFORM_CHAIN
+from appliance.audit.events.base import Counted as Counted
+from appliance.audit.events.base import Event as Event
+from appliance.audit.events.base import Outcome as Outcome
+from appliance.audit.events.git import GitEvent
+from appliance.audit.events.model import ModelEvent
 
 
 class OrgCreated(Event, kw_only=True, tag="identity.org.create"):
@@ -201,6 +173,7 @@ AnyEvent = (
     | ApprovalRequested | ApprovalDecided | ApprovalAnnounced
     | Lookup | LookupFlood | EgressOpened | EgressClosed | EgressRefused | EgressFlood
     | PacketDropped | DropFlood | FirewallRestored | EventsLost | TornLineSetAside
+    | GitEvent | ModelEvent
 )  # fmt: skip
 
 
@@ -212,4 +185,4 @@ def of_types(*prefixes: str) -> frozenset[type[Event]]:
     return frozenset(kind for kind in AnyEvent.__args__ if type_of(kind).startswith(prefixes))
 
 
-SYNCED_BEFORE_REPLY = of_types("identity.", "policy.", "approval.", "workspace.remove")
+SYNCED_BEFORE_REPLY = of_types("identity.", "policy.", "approval.", "workspace.remove", "git.push")

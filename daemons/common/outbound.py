@@ -1,0 +1,66 @@
+"""A daemon's own connections to the outside, under the operator's resolvers, proxy and address guard."""
+
+import socket
+import time
+from functools import lru_cache
+from ipaddress import ip_address
+
+import psutil
+from twisted.internet.defer import Deferred
+from twisted.internet.threads import deferToThread
+
+from appliance.config import Network
+from appliance.errors import Unavailable
+from appliance.policy.hosts import Host
+from appliance.wire import hostd
+from daemons.common.dialler import Connected, Dial, Dialler, Unreached
+from daemons.common.links import Reactor, every
+from daemons.common.resolver import Resolver, dns_lookup
+from daemons.common.sockets import Poller
+
+OWN_ADDRESSES_SECONDS = 2
+
+
+def own_addresses() -> frozenset[str]:
+    return frozenset(
+        str(ip_address(address.address.partition("%")[0]))
+        for addresses in psutil.net_if_addrs().values()
+        for address in addresses
+        if address.family in (socket.AF_INET, socket.AF_INET6)
+    )
+
+
+@lru_cache(64)
+def _secret_in_second(org_id: str, name: str, _second: int) -> bytes | None:
+    return hostd.ask(hostd.ReadCredential(org_id, name), hostd.Secret, timeout=5).value
+
+
+def read_secret(org_id: str, name: str) -> Deferred[bytes | None]:
+    return deferToThread(_secret_in_second, org_id, name, int(time.monotonic()))
+
+
+def host_dialler(reactor: Reactor, network: Network) -> Dialler:
+    dialler = Dialler(reactor, network, Resolver(reactor, dns_lookup(reactor, network.resolvers)), read_secret)
+
+    def learn_own_addresses() -> None:
+        dialler.own_addresses = own_addresses()
+
+    learn_own_addresses()
+    every(reactor, OWN_ADDRESSES_SECONDS, learn_own_addresses)
+    return dialler
+
+
+class Outbound:
+    def __init__(self, dialler: Dialler) -> None:
+        self._dialler = dialler
+        self._poller = Poller(dialler.clock)
+
+    async def connect(self, org_id: str, host: Host, port: int) -> socket.socket:
+        """The socket does not block. The organisation's `proxy` credential is spent if there is a proxy."""
+        dialled: Deferred[Connected | Unreached] = Deferred(lambda _: dial.cancel())
+        dial = Dial(self._dialler, self._poller, org_id, host, port, False, dialled.callback)
+        dial.start()
+        result = await dialled
+        if isinstance(result, Unreached):
+            raise Unavailable(result.reason)
+        return result.endpoint.detach()

@@ -1,0 +1,5 @@
+"""Routes for models: endpoints, allowlists and usage."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["models"])

@@ -1,0 +1,1 @@
+"""What control keeps for the git broker: hosts, bindings, grants, the gate's rules and held pushes."""

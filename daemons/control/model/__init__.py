@@ -1,0 +1,1 @@
+"""What control keeps for the model proxy."""
