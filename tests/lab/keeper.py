@@ -17,7 +17,7 @@ import traceback
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from tests.lab import addresses, disk
+from tests.lab import addresses, disk, git_host
 from tests.lab.commands import LabError, call
 from tests.lab.host import Host
 from tests.lab.plan import Plan
@@ -36,9 +36,9 @@ def main(name, lifetime):
         call("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run")
         requests = socket.create_server("/run/keeper.sock", family=socket.AF_UNIX)
         world = cleanup.enter_context(_start_outside_world(plan))
-        cleanup.callback(world.kill)
         root = disk.mount(plan)
         cleanup.callback(call, "umount", "--lazy", root)
+        git_host.give_app_key(plan, root)
         if not world.stdout.readline():
             raise LabError("the outside world did not start")
         host = Host(plan, root)
@@ -67,8 +67,10 @@ def _start_outside_world(plan):
     call("ip", "address", "add", f"{addresses.OUTSIDE}/32", "dev", "lo")
     # As a router with no routes, it answers "unreachable" at once instead of leaving a client to time out.
     Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
-    command = ["setpriv", "--pdeathsig=KILL", sys.executable, "-m", "tests.lab.outside", plan.name]
-    return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+    # It ends when its input closes and, as the first process of a namespace, takes along all that it started.
+    contained = ["setpriv", "--pdeathsig=KILL", "unshare", "--pid", "--fork", "--kill-child"]
+    command = [*contained, sys.executable, "-m", "tests.lab.outside", plan.name]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
 def _serve(requests, host, reasons_to_end):

@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from tests.lab import addresses, authority, blank, cache, checkout, host, installed, ssh
+from tests.lab import addresses, authority, blank, cache, checkout, git_host, host, installed, ssh
 from tests.lab.commands import CommandFailed, LabError, wait_for
 from tests.lab.plan import Plan
 from tests.lab.registries import apt, npm, pypi
@@ -154,12 +154,14 @@ class Lab:
         keys = authority.layer()
         with ThreadPoolExecutor() as pool:
             others = [pool.submit(pypi.layer), pool.submit(npm.layer)]
+            services = pool.submit(git_host.layers)
             repository = apt.layer(keys)
             layers = [blank.layer(keys, repository)]
             registries = [repository, *(future.result() for future in others)]
         if self.installed and self.systemd:
             layers.insert(0, installed.layer(layers[0], lambda: Lab(installed=False)))
-        return Plan(self.name, self.systemd, str(keys), list(map(str, registries)), list(map(str, layers)))
+        registries, layers = list(map(str, registries)), list(map(str, layers))
+        return Plan(self.name, self.systemd, str(keys), registries, layers, services.result())
 
     def _start_keeper(self, keep):
         shutil.rmtree(self.plan.directory, ignore_errors=True)

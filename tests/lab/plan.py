@@ -1,7 +1,7 @@
 """What one lab is made of, and where its files lie. Its keeper and its users share nothing else."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from tests.lab import cache
@@ -15,6 +15,8 @@ class Plan:
     registries: list[str]
     # The host's read-only layers, the topmost first. Each has a folder `root`, and may have `volumes`.
     layers: list[str]
+    # What the services' stand-ins run from, by name.
+    services: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def load(cls, name):
@@ -35,6 +37,11 @@ class Plan:
     @property
     def seen(self):
         return self.directory / "seen.jsonl"
+
+    @property
+    def gitea(self):
+        """Gitea's data. It is there once Gitea has been needed."""
+        return self.directory / "gitea"
 
     @property
     def log(self):

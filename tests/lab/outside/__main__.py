@@ -1,3 +1,4 @@
+import os
 import sys
 import threading
 from functools import partial
@@ -25,7 +26,8 @@ def main(name):
     for server in servers:
         threading.Thread(target=server.serve_forever).start()
     print("listening", flush=True)
-    threading.Event().wait()
+    sys.stdin.read()
+    os._exit(0)  # Threads that are in the middle of an answer are not waited for.
 
 
 main(*sys.argv[1:])

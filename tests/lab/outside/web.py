@@ -27,7 +27,7 @@ class Handler(BaseHTTPRequestHandler):
     def host(self):
         return self.headers.get("Host", "").partition(":")[0].lower().rstrip(".")
 
-    def note(self, body, size=None):
+    def note(self, body, size=None, **more):
         self.server.journal.note(
             "http",
             self.client_address,
@@ -38,6 +38,7 @@ class Handler(BaseHTTPRequestHandler):
             headers={name.lower(): ", ".join(self.headers.get_all(name)) for name in self.headers},
             size=len(body) if size is None else size,
             body=body[:NOTED_BYTES].decode(errors="replace"),
+            **more,
         )
 
     def answer(self):
@@ -80,21 +81,41 @@ class Handler(BaseHTTPRequestHandler):
                 return
         self.reply([b"not found\n"], HTTPStatus.NOT_FOUND)
 
+    @property
+    def is_chunked(self):
+        return self.headers.get("Transfer-Encoding", "").lower() == "chunked"
+
     def read_body(self):
-        if self.headers.get("Transfer-Encoding", "").lower() != "chunked":
-            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        chunks = []
-        while size := int(self.rfile.readline().partition(b";")[0], 16):
-            chunks.append(self.rfile.read(size))
-            self.rfile.readline()
+        return b"".join(self.body_pieces())
+
+    def body_pieces(self):
+        if not self.is_chunked:
+            yield from self._pieces(int(self.headers.get("Content-Length", 0)))
+            return
+        while size := int(self._line().partition(b";")[0], 16):
+            yield from self._pieces(size)
+            self._line()
         while self.rfile.readline().strip():  # Trailers.
             pass
-        return b"".join(chunks)
 
-    def reply(self, pieces, status=HTTPStatus.OK, content_type="text/plain", pause=0):
+    def _line(self):
+        if not (line := self.rfile.readline()):
+            raise ConnectionAbortedError("the body was cut short")
+        return line
+
+    def _pieces(self, size):
+        while size:
+            if not (piece := self.rfile.read(min(size, len(BLOCK)))):
+                raise ConnectionAbortedError("the body was cut short")
+            size -= len(piece)
+            yield piece
+
+    def reply(self, pieces, status=HTTPStatus.OK, content_type="text/plain", pause=0, headers=()):
         self.send_response(status)
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(sum(map(len, pieces))))
+        for name, value in dict(headers).items():
+            self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":
             for piece in pieces:
