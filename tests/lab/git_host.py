@@ -8,6 +8,8 @@ from tests.lab import cache, checkout, conda
 from tests.lab.commands import call
 
 GITEA = "gitea=1.25.5"
+GRAPHQL_LIBRARY = "graphql-core==3.2.8"
+GRAPHQL_SCHEMA = "@octokit/graphql-schema@15.26.1"
 STAND_IN = Path(__file__).parent / "outside/services/github"
 APP_KEY = "github-app.pem"
 
@@ -17,7 +19,8 @@ def layers():
     program = conda.layer("gitea", [GITEA], dependencies=False) / "bin/gitea"
     inputs = [program, *((STAND_IN / name).read_text() for name in ("seed.py", "gitea.py", "app.ini", "update-hook"))]
     seed = cache.layer("github", inputs, lambda directory: _build_seed(directory, program))
-    return {"gitea": str(program), "github": str(seed)}
+    graphql = cache.layer("graphql", [GRAPHQL_LIBRARY, GRAPHQL_SCHEMA], _build_graphql)
+    return {"gitea": str(program), "github": str(seed), "graphql": str(graphql)}
 
 
 def give_app_key(plan, root):
@@ -32,3 +35,10 @@ def _build_seed(directory, program):
         *(sys.executable, "-m", "tests.lab.outside.services.github.seed", program, directory / "gitea"),
         cwd=checkout.ROOT,
     )
+
+
+def _build_graphql(directory):
+    call("/usr/bin/python3", "-m", "pip", "install", "--no-deps", "--target", directory / "library", GRAPHQL_LIBRARY)
+    tarball = directory / call("npm", "pack", "--silent", "--ignore-scripts", GRAPHQL_SCHEMA, cwd=directory).strip()
+    call("tar", "-x", "-f", tarball, "-C", directory, "--strip-components=1", "package/schema.json")
+    tarball.unlink()

@@ -1,5 +1,6 @@
 """The lab's GitHub as tests see and steer it. A `repo` is `owner/name`."""
 
+import base64
 import hashlib
 import json
 import os
@@ -8,15 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.lab.commands import LabError, call
+from tests.lab.outside.services.github.plumbing import IDENTITY
 from tests.lab.outside.services.github.sites import CONTROL_SOCKET, GITEA_HOST, GITEA_TOKEN
 from tests.lab.outside.services.github.state import APP_ID
 
 APP_KEY = "/root/github-app.pem"
-GIT_ENVIRONMENT = {
-    "PATH": os.defpath,
-    **{f"GIT_{role}_NAME": "Upstream" for role in ("AUTHOR", "COMMITTER")},
-    **{f"GIT_{role}_EMAIL": "upstream@lab.test" for role in ("AUTHOR", "COMMITTER")},
-}
+GIT_ENVIRONMENT = {"PATH": os.defpath, **IDENTITY}
 
 
 class GitHub:
@@ -91,6 +89,28 @@ class GitHub:
 
     def has_lfs_object(self, repo, content):
         return self._ask("has_lfs_object", repo, hashlib.sha256(content).hexdigest(), len(content))
+
+    def pulls(self, repo):
+        """Oldest first: `number`, `node_id`, `title`, `body`, `state`, `author`, `head`, `base`, `draft`, `comments`.
+
+        The state is `open`, `closed` or `merged`, and a comment is its text.
+        """
+        return [topic for topic in self._ask("topics", repo) if topic["head"]]
+
+    def issues(self, repo):
+        """As `pulls` gives them."""
+        return [topic for topic in self._ask("topics", repo) if not topic["head"]]
+
+    def node_id(self, repo):
+        return self._ask("node_id", repo)
+
+    def add_release(self, repo, tag, assets):
+        """The assets map file names to bytes. A tag that is not there yet is put on `main`."""
+        self._ask("add_release", repo, tag, {name: base64.b64encode(data).decode() for name, data in assets.items()})
+
+    def add_check_run(self, repo, revision, name, conclusion="success"):
+        """On the commit that the revision names now. With no conclusion it is still in progress."""
+        self._ask("add_check_run", repo, revision, name, conclusion)
 
     def _ask(self, name, *arguments):
         with socket.socket(socket.AF_UNIX) as connection:

@@ -11,7 +11,7 @@ import pytest
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
-from tests.lab import CommandFailed, Lab
+from tests.lab import CommandFailed, Lab, clients
 from tests.lab.commands import call
 from tests.lab.github import APP_ID, APP_KEY, GIT_ENVIRONMENT, GitHub
 
@@ -182,3 +182,28 @@ def test_lfs_storage_takes_only_the_header_that_the_batch_gave(visitor, hub):
     assert follow(actions["verify"], "-d", json.dumps({"oid": oid, "size": 7}))[0] == 200
     assert hub.has_lfs_object("acme/app", b"content")
     assert follow(batch("download", READ)[1]["objects"][0]["actions"]["download"]) == (200, "content")
+
+
+def test_gh_can_do_only_what_its_token_allows(visitor, hub):
+    repo = hub.create_repo("talking/app")
+    hub.git(repo, "branch", "topic", hub.git(repo, "commit-tree", "-p", "main", "-m", "change", "main^{tree}"))
+    hub.add_release(repo, "v1", {"notes.txt": b"released"})
+    talker, merger = (visitor.token(repo, each | {"pull_requests": "write"}) for each in (READ, WRITE))
+
+    def gh(arguments, token):
+        return visitor.run(f"{clients.prefix()}/bin/gh {arguments} 2>&1 || echo failed", GH_TOKEN=token, GH_REPO=repo)
+
+    create = "pr create --head topic --title Title --body Body"
+    assert "not accessible" in gh(create, visitor.token(repo, READ))
+    assert "Could not resolve" in gh(create, visitor.token("acme/app", WRITE | {"pull_requests": "write"}))
+    assert gh(create, talker) == f"https://github.com/{repo}/pull/1\n"
+    assert "not accessible" in gh("issue create --title Title --body Body", talker)
+    assert "not accessible" in gh("api user", talker)
+    assert gh("release download v1 --output -", talker) == "released"
+
+    write = f"api -X PUT repos/{repo}/contents/new -f message=new -f content=eA=="
+    assert all("not accessible" in gh(arguments, talker) for arguments in ("pr merge 1 --merge", write))
+    assert hub.git(repo, "rev-list", "--count", "main") == "1"
+    assert all("failed" not in gh(arguments, merger) for arguments in ("pr merge 1 --merge", write))
+    assert hub.git(repo, "rev-list", "--count", "main") == "4"
+    assert [(pull["title"], pull["state"]) for pull in hub.pulls(repo)] == [("Title", "merged")]

@@ -5,13 +5,22 @@ from functools import partial
 from pathlib import Path
 
 from tests.lab.git_host import APP_KEY
-from tests.lab.outside.services.github import apps, control, git_http, rest, token_host
+from tests.lab.outside.services.github import (
+    apps,
+    control,
+    git_http,
+    graph,
+    rest,
+    rest_repositories,
+    rest_topics,
+    token_host,
+)
 from tests.lab.outside.services.github.exchange import Exchange, Refusal
 from tests.lab.outside.services.github.gitea import Gitea
 from tests.lab.outside.services.github.sites import API_HOST, DOT_COM, ENTERPRISE, GITEA_HOST
 from tests.lab.outside.services.github.state import Hub
 
-ROUTES = apps.routes
+ROUTES = [*apps.routes, *rest_repositories.routes, *rest_topics.routes, *graph.routes]
 
 
 def _answer_as_api(exchange):
@@ -31,13 +40,19 @@ def _answer_as_site(exchange):
 
 HOSTS = {API_HOST: _answer_as_api, GITEA_HOST: token_host.answer}
 for _site in (DOT_COM, ENTERPRISE):
-    HOSTS |= {_site.host: _answer_as_site, _site.lfs_host: git_http.answer_for_storage}
+    HOSTS |= {
+        _site.host: _answer_as_site,
+        _site.lfs_host: git_http.answer_for_storage,
+        _site.raw_host: rest_repositories.answer_for_raw_files,
+        _site.assets_host: rest_repositories.answer_for_assets,
+    }
 
 
 def start(plan):
     layer = Path(plan.services["github"])
     gitea = Gitea(plan.services["gitea"], plan.gitea, seed=layer / "gitea")
-    hub = Hub(gitea, (layer / APP_KEY).read_text(), json.loads((layer / "gitea/seeded.json").read_text()))
+    seeded = json.loads((layer / "gitea/seeded.json").read_text())
+    hub = Hub(gitea, (layer / APP_KEY).read_text(), seeded, Path(plan.services["graphql"]))
     control.serve(hub)
     return partial(_answer, hub)
 

@@ -116,7 +116,7 @@ def show_user(exchange):
 
 
 def _token(exchange):
-    if not (token := exchange.hub.token_of(exchange)):
+    if not (token := exchange.token):
         raise Refusal(401, "Requires authentication")
     return token
 

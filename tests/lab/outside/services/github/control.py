@@ -1,5 +1,6 @@
 """What tests ask of the stand-in, over a socket that the lab host cannot reach. tests/lab/github.py is its client."""
 
+import base64
 import json
 import socketserver
 import threading
@@ -8,6 +9,7 @@ import traceback
 
 from tests.lab.outside.services.github import state
 from tests.lab.outside.services.github.git_http import BATCH, LFS_JSON
+from tests.lab.outside.services.github.plumbing import DEFAULT_BRANCH, Bare
 from tests.lab.outside.services.github.sites import CONTROL_SOCKET
 
 
@@ -62,6 +64,29 @@ class Controls:
         asked = json.dumps({"operation": "download", "objects": [{"oid": oid, "size": size}]}).encode()
         _, body = gitea.request("POST", f"/{repo}.git/{BATCH}", asked, headers)
         return "download" in json.loads(body)["objects"][0].get("actions", {})
+
+    def topics(self, repo):
+        names = ("number", "node_id", "title", "body", "state", "author", "head", "base", "draft")
+        return [
+            {name: getattr(topic, name) for name in names} | {"comments": [each["body"] for each in topic.comments]}
+            for topic in self.hub.repository(repo).topics
+        ]
+
+    def node_id(self, repo):
+        return self.hub.repository(repo).node_id
+
+    def add_release(self, repo, tag, assets):
+        repository = self.hub.repository(repo)
+        if not (bare := Bare(self.hub, repository)).resolve(f"refs/tags/{tag}"):
+            bare.create_ref(f"refs/tags/{tag}", bare.tip(DEFAULT_BRANCH))
+        assets = [state.Asset(name, base64.b64decode(content)) for name, content in assets.items()]
+        repository.releases.append(state.Release(tag, assets))
+
+    def add_check_run(self, repo, revision, name, conclusion):
+        repository = self.hub.repository(repo)
+        oid = Bare(self.hub, repository).text("rev-parse", "--verify", revision)
+        outcome = {"status": "completed" if conclusion else "in_progress", "conclusion": conclusion}
+        repository.check_runs.append({"id": state.new_id(), "name": name, "head_sha": oid, **outcome})
 
     def _tokens_of(self, owner):
         return [token for token in list(self.hub.tokens.values()) if token.installation.owner is self.hub.owner(owner)]

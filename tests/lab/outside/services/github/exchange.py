@@ -38,6 +38,11 @@ class Exchange:
             token = self.hub.tokens.get(self.secret)
             self.handler.note(self.start_of_body, size, **({"token": token.scope} if token else {}))
 
+    @functools.cached_property
+    def token(self):
+        """None if the request has no credential."""
+        return self.hub.valid_token(self.secret) if self.scheme else None
+
     def drain(self):
         for _ in self.pieces:
             pass

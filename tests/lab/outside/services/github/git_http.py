@@ -63,7 +63,7 @@ def _admit(exchange, full_name, level):
         repository.owner.check_available(exchange)
     if exchange.scheme not in ("", "basic"):
         raise Refusal(401, "Git takes a token as the password of basic authentication.")
-    token = exchange.hub.token_of(exchange)
+    token = exchange.token
     if repository and state.may(token, repository, "contents", level):
         return repository, token
     if not token:

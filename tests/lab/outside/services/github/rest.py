@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 from tests.lab.outside.services.github import state
 from tests.lab.outside.services.github.exchange import JSON, Refusal
+from tests.lab.outside.services.github.plumbing import DEFAULT_BRANCH
 
 
 @dataclass
@@ -26,17 +27,18 @@ class Routes(list):
 
         return register
 
-    def in_repository(self, method, pattern, permission):
+    def in_repository(self, method, pattern, permission=None):
         """For `/repos/O/R...`. The function gets the repository, once the token is seen to have the permission."""
 
         def register(function):
             @self.add(method, rf"/repos/([^/]+/[^/]+){pattern}")
             def checked(exchange, full_name, *groups):
-                token, repository = exchange.hub.token_of(exchange), exchange.hub.repository(full_name)
+                token, repository = exchange.token, exchange.hub.repository(full_name)
                 if not repository or not state.sees(token, repository):
                     raise Refusal(404, "Not Found")
                 repository.owner.check_available(exchange)
-                state.require(token, repository, permission, "read" if method == "GET" else "write")
+                if permission:
+                    state.require(token, repository, permission, "read" if method == "GET" else "write")
                 return function(exchange, repository, *groups)
 
             return function
@@ -89,7 +91,7 @@ def describe_repository(site, repository):
         "full_name": repository.full_name,
         "owner": describe_owner(repository.owner),
         "private": repository.private,
-        "default_branch": "main",
+        "default_branch": DEFAULT_BRANCH,
         "url": f"{site.api}/repos/{repository.full_name}",
         "html_url": f"https://{site.host}/{repository.full_name}",
         "clone_url": f"https://{site.host}/{repository.full_name}.git",

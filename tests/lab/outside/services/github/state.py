@@ -88,6 +88,21 @@ class Repository:
 
 
 @dataclass
+class Asset:
+    name: str
+    content: bytes
+    id: int = field(default_factory=new_id)
+
+
+@dataclass
+class Release:
+    tag: str
+    assets: list
+    id: int = field(default_factory=new_id)
+    created_at: str = field(default_factory=timestamp)
+
+
+@dataclass
 class Installation:
     app: App
     owner: Owner
@@ -109,6 +124,10 @@ class Token:
     permissions: dict
     expires: float
     revoked: bool = False
+
+    @property
+    def login(self):
+        return f"{self.installation.app.slug}[bot]"
 
     @property
     def scope(self):
@@ -134,9 +153,15 @@ def require(token, repository, name, level):
         raise Refusal(403, NOT_ACCESSIBLE) if token else Refusal(401, "Requires authentication")
 
 
+def require_for_writing(token, repository, paths):
+    require(token, repository, "contents", "write")
+    if any(path.startswith(".github/workflows/") for path in paths):
+        require(token, repository, "workflows", "write")
+
+
 class Hub:
-    def __init__(self, gitea, app_key, seeded):
-        self.gitea = gitea
+    def __init__(self, gitea, app_key, seeded, graphql_layer):
+        self.gitea, self.graphql_layer = gitea, graphql_layer
         self.apps = {APP_ID: App(APP_ID, "Lab appliance", app_key, APP_PERMISSIONS)}
         self.owners, self.repositories, self.installations, self.tokens = {}, {}, {}, {}
         self.manifests, self._tickets = {}, {}
@@ -164,11 +189,8 @@ class Hub:
         self.tokens[secret] = Token(secret, installation, repositories, {"metadata": "read", **permissions}, expires)
         return self.tokens[secret]
 
-    def token_of(self, exchange):
-        """None if the request has no credential."""
-        if not exchange.scheme:
-            return None
-        token = self.tokens.get(exchange.secret)
+    def valid_token(self, secret):
+        token = self.tokens.get(secret)
         if not token or token.revoked or token.expires <= time.time():
             raise Refusal(401, "Bad credentials")
         installation = token.installation
