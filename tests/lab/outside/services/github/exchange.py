@@ -43,6 +43,11 @@ class Exchange:
         """None if the request has no credential."""
         return self.hub.valid_token(self.secret) if self.scheme else None
 
+    @property
+    def farewell(self):
+        """Node sends its next request down a connection that it asked to have closed, unless the answer says so."""
+        return {"Connection": "close"} if self.handler.close_connection else {}
+
     def drain(self):
         for _ in self.pieces:
             pass
@@ -63,7 +68,7 @@ class Exchange:
 
     def reply(self, status, body=b"", content_type="text/plain", headers=()):
         self.drain()
-        self.handler.reply([body], status, content_type, headers=headers)
+        self.handler.reply([body], status, content_type, headers=dict(headers) | self.farewell)
 
     def reply_json(self, status, document, content_type=JSON, headers=()):
         self.reply(status, json.dumps(document).encode(), content_type, headers)

@@ -145,7 +145,12 @@ class Nodes:
     def commit(self, repository, oid):
         runs = [self._check_run(repository, run) for run in repository.check_runs if run["head_sha"] == oid]
         counts = [{"state": run["conclusion"] or run["status"], "count": 1} for run in runs]
-        totals = {"checkRunCount": len(runs), "checkRunCountsByState": counts}
+        no_statuses = [{"state": "SUCCESS", "count": 0}]
+        totals = {
+            "checkRunCount": len(runs),
+            "checkRunCountsByState": counts,
+            "statusContextCountsByState": no_statuses,
+        }
         contexts = self._guarded(repository, "checks", lambda **paging: connection(runs, **paging) | totals)
         return {
             "__typename": "Commit",
@@ -208,7 +213,6 @@ class Nodes:
             "mergeable": "MERGEABLE",
             "mergeStateStatus": "CLEAN",
             "commits": self._guarded(pull.repository, "contents", commits),
-            "statusCheckRollup": lambda: self.commit(pull.repository, pull.head_oid)["statusCheckRollup"],
             "files": files,
         }
 

@@ -14,9 +14,9 @@ def relay(exchange, path, authorization, cut=False):
         response = _ask(connection, exchange, path, authorization)
         chunked = response.length is None
         handler.send_response(response.status)
-        for name, value in response.getheaders():
-            if name.lower() not in HEADERS_NOT_RELAYED:
-                handler.send_header(name, value)
+        relayed = [header for header in response.getheaders() if header[0].lower() not in HEADERS_NOT_RELAYED]
+        for name, value in (*relayed, *exchange.farewell.items()):
+            handler.send_header(name, value)
         if chunked:
             handler.send_header("Transfer-Encoding", "chunked")
         handler.end_headers()
