@@ -6,9 +6,12 @@ from appliance.errors import Invalid
 from appliance.policy.hosts import Host, parse_authority
 
 MOST_PENDING_PER_WORKSPACE = 20
+"""Of each kind."""
 PENDING_SECONDS = 7 * 24 * 3600
 DENIAL_SECONDS = 24 * 3600
 """How long a denied request stays denied before the workspace can ask again."""
+APPROVAL_SECONDS = 24 * 3600
+"""How long an approved push may wait to be pushed again."""
 
 _WEBHOOK = re.compile(rb"(?i:http(s?))://([!$&-.0-;=A-\[\]_a-z~]+)([/?][!-~]*)?")
 

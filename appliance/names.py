@@ -16,10 +16,14 @@ LARGEST_CREDENTIAL = 1 << 16
 OPERATOR = "operator"
 SYSTEM = "appliance"
 
+TOKEN_FILE = "github-token"
+"""How the names of the tokens in a workspace's runtime folder start."""
+
 # Credentials that the appliance itself spends.
 PROXY_CREDENTIAL = "proxy"
 WEBHOOK_CREDENTIAL = "approvals-webhook"
 GIT_CREDENTIAL_PREFIX = "git-"
+"""Followed by the id of a token-based host's binding."""
 PROVIDER_CREDENTIALS = ("anthropic", "openai", "gemini")
 MODEL_CREDENTIAL_PREFIX = "model-"
 """Followed by the name of a compatible endpoint."""
@@ -41,6 +45,13 @@ def parse_email(text: str) -> str:
     if len(email) > LONGEST_EMAIL or not _EMAIL.fullmatch(email):
         raise Invalid(f"{text[:80]!r} is not an email address: write it like dev@example.com")
     return email
+
+
+def parse_full_name(text: str) -> str:
+    name = " ".join(text.split())
+    if len(name) > LONGEST_EMAIL or not name.replace("\u200c", "").isprintable() or "<" in name or ">" in name:
+        raise Invalid(f"{text[:80]!r} is not a person's name: give the name alone, with no email address")
+    return name
 
 
 def new_id(prefix: str) -> str:

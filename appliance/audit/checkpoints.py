@@ -84,6 +84,9 @@ class Signer:
         self._key = key
         self.verifier = Verifier(name, key.public_key().public_bytes_raw())
 
+    def sign_bytes(self, message: bytes) -> bytes:
+        return self._key.sign(message)
+
     def sign(self, chain: str, head: TreeHead) -> str:
         name = self.verifier.name
         text = f"{name}/{chain}\n{head.size}\n{b64encode(head.root).decode()}\n"

@@ -14,7 +14,7 @@ from appliance.files import sync_directory, write_atomically
 
 SEGMENT_BYTES = 16 << 20
 
-_encode = msgspec.json.Encoder().encode
+as_stored = msgspec.json.Encoder().encode
 
 
 class Damaged(Exception):
@@ -80,7 +80,7 @@ class ChainWriter:
         path = segment_path(self._folder, self.tree.size + 1)
         if self.descriptor >= 0:
             os.fdatasync(self.descriptor)
-        write_atomically(path.with_suffix(".frontier"), _encode(self.tree))
+        write_atomically(path.with_suffix(".frontier"), as_stored(self.tree))
         descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         self.close()
         self.descriptor, self._path, self._length = descriptor, path, 0
@@ -102,7 +102,7 @@ class ChainWriter:
         lines = []
         for event in events:
             event.v, event.seq, event.prev, event.source = (FORMAT_VERSION, tree.size + 1, tree.last_leaf.hex(), source)
-            line = _encode(event)
+            line = as_stored(event)
             tree.append(leaf_hash(line))
             lines.append(line)
         data = b"\n".join(lines) + b"\n"

@@ -5,7 +5,7 @@ import re
 import click
 
 from appliance.cli.client import call, in_org
-from appliance.cli.common import json_option, org_option, print_rows
+from appliance.cli.common import inert, json_option, org_option, print_json, print_rows
 from appliance.errors import Invalid
 
 
@@ -31,6 +31,19 @@ def list_requests(decided: bool, org: str | None, as_json: bool) -> None:
     """List the pending requests."""
     rows = call("GET", in_org(org, "approvals", decided="true" if decided else None))
     print_rows(rows, ["id", "org", "kind", "created", *["state"] * decided, "summary"], as_json, "No requests.")
+
+
+@approvals.command()
+@id_argument
+@org_option
+@json_option
+def show(request_id: str, org: str | None, as_json: bool) -> None:
+    """Show a request, and for a push the gate's findings and the diff."""
+    shown = call("GET", in_org(org, "approvals", request_id))
+    if as_json:
+        print_json(shown)
+    else:
+        click.echo(f"{shown['id']} ({shown['state']}): {inert(shown['summary'])}\n\n{shown['detail'] or ''}".rstrip())
 
 
 @approvals.command()

@@ -102,7 +102,7 @@ def tail(count: int, follow: bool, prefix: str, workspace: str | None, org: str 
         click.echo(entry.line if as_json else _describe(entry.fields))
 
 
-def _verifier_text() -> str:
+def host_key() -> str:
     from appliance.audit.checkpoints import VERIFIER_FILE
 
     _chains(None)
@@ -122,7 +122,7 @@ def verify(key: str | None, org: str | None, as_json: bool) -> None:
     from appliance.audit.checkpoints import Verifier
     from appliance.audit.verify import verify_chain
 
-    verifier = Verifier.parse(key or _verifier_text())
+    verifier = Verifier.parse(key or host_key())
     verdicts = [verify_chain(paths.CHAINS, paths.CHECKPOINTS, chain, verifier) for chain in _chains(org)]
     if as_json:
         print_json([asdict(verdict) | {"ok": not verdict.problem} for verdict in verdicts])
@@ -137,7 +137,7 @@ def verify(key: str | None, org: str | None, as_json: bool) -> None:
 @audit.command("key")
 def show_key() -> None:
     """Print the public key that verifies checkpoints. Keep a copy off this host."""
-    click.echo(_verifier_text())
+    click.echo(host_key())
 
 
 @audit.command()

@@ -13,7 +13,7 @@ ANSWER_SECONDS = 300
 _UNRESERVED = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_")
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     raw = text.encode(errors="surrogateescape")
     return "".join(chr(byte) if byte in _UNRESERVED else f"%{byte:02X}" for byte in raw)
 
@@ -36,13 +36,15 @@ def _connect(patience: float) -> socket.socket:
         time.sleep(0.05)
 
 
-def call(method: str, path: str, body: Any = None, patience: float = RESTART_SECONDS) -> Any:
+def call(
+    method: str, path: str, body: Any = None, patience: float = RESTART_SECONDS, seconds: float | None = ANSWER_SECONDS
+) -> Any:
     """One HTTP/1.0 exchange. `http.client` would add a tenth to the time from `ws create` to a first command."""
     payload = b"" if body is None else json.dumps(body).encode()
     head = f"{method} /v1/{path} HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: {len(payload)}\r\n\r\n"
     try:
         with _connect(patience) as connection, connection.makefile("rb") as reply:
-            connection.settimeout(ANSWER_SECONDS)
+            connection.settimeout(seconds)
             connection.sendall(head.encode() + payload)
             reply_head, _, content = reply.read().partition(b"\r\n\r\n")
         status, answer = int(reply_head[9:12]), json.loads(content or "null")
@@ -57,6 +59,6 @@ def call(method: str, path: str, body: Any = None, patience: float = RESTART_SEC
 
 def in_org(org: str | None, *parts: str, **query: str | None) -> str:
     """The path of something in an organisation: with none named, in whichever one fits."""
-    path = "/".join(map(_quoted, ["orgs", "-" if org is None else org, *parts]))
-    parameters = "&".join(f"{name}={_quoted(value)}" for name, value in query.items() if value is not None)
+    path = "/".join(map(quoted, ["orgs", "-" if org is None else org, *parts]))
+    parameters = "&".join(f"{name}={quoted(value)}" for name, value in query.items() if value is not None)
     return f"{path}?{parameters}" if parameters else path

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from appliance.errors import ApplianceError, Invalid
+from appliance.text import inert as inert
 
 
 class Name(click.ParamType[str]):
@@ -29,12 +30,6 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 member_option = click.option("--member", metavar="EMAIL", help="For this member alone.")
 workspace_option = click.option("--ws", "--workspace", "workspace", metavar="NAME", help="For this workspace alone.")
-
-
-def inert(value: object) -> str:
-    """Text that can neither move the cursor nor start a new line."""
-    text = "-" if value is None else str(value)
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def print_json(value: Any) -> None:

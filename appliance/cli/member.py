@@ -17,10 +17,11 @@ def member() -> None:
 @click.option(
     "--role", type=click.Choice(["member", "admin", "auditor"], case_sensitive=False), help="Default: member."
 )
+@click.option("--name", help="The name on their commits. Default: the first part of the email address.")
 @org_option
-def add(email: str, role: str | None, org: str | None) -> None:
-    """Add a member, or with --role change an existing member's role."""
-    added = call("POST", in_org(org, "members"), {"email": email, "role": role})
+def add(email: str, role: str | None, name: str | None, org: str | None) -> None:
+    """Add a member, or change an existing member's role or name."""
+    added = call("POST", in_org(org, "members"), {"email": email, "role": role, "name": name})
     click.echo(f"{added['email']} is in {added['org']} as {added['role']}.")
 
 

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from appliance.cli.client import call, in_org
+from appliance.cli.client import ANSWER_SECONDS, call, in_org
 from appliance.cli.common import Name, confirm, json_option, org_option, print_json, print_rows, yes_option
 from appliance.errors import Invalid
 
@@ -19,11 +19,13 @@ def ws() -> None:
 @ws.command()
 @name_argument
 @click.option("--owner", metavar="EMAIL", help="The member whose policy it follows. Default: the operator.")
+@click.option("--repo", metavar="URL", help="A repository to clone into the home folder: its address, or OWNER/NAME.")
 @org_option
 @json_option
-def create(name: str, owner: str | None, org: str | None, as_json: bool) -> None:
+def create(name: str, owner: str | None, repo: str | None, org: str | None, as_json: bool) -> None:
     """Create a workspace, and return once it can run a command."""
-    created = call("POST", in_org(org, "workspaces"), {"name": name, "owner": owner})
+    body = {"name": name, "owner": owner, "repo": repo}
+    created = call("POST", in_org(org, "workspaces"), body, seconds=None if repo else ANSWER_SECONDS)
     if as_json:
         print_json(created)
     else:

@@ -14,7 +14,7 @@ Effect = Literal["allow", "deny"]
 INVENTORY = "the operator's inventory"
 PRESET = "preset "
 
-_GIT_BROKER = "the git broker, which holds the organisation's GitHub credential"
+_GIT_BROKER = "the git broker, which plain `git` and `gh` use by themselves"
 _MODEL_BROKER = "the model broker, which holds the organisation's provider key"
 BROKER_ONLY = {
     "github.com": _GIT_BROKER,
@@ -57,6 +57,8 @@ class RuleSet(msgspec.Struct, frozen=True):
     service_addresses: dict[str, str] = {}
     """The address of each pattern that is allowed on a port other than 80 and 443."""
     private_destinations: list[str] = []
+    git_hosts: list[str] = []
+    """Those beside GitHub that the git broker serves."""
 
 
 class Subject(msgspec.Struct, frozen=True, kw_only=True):
@@ -92,6 +94,9 @@ class EgressPolicy:
     def __init__(self, rule_set: RuleSet) -> None:
         self._destinations = destinations.Destinations(rule_set.private_destinations)
         self._addresses = rule_set.service_addresses
+        self._brokered = BROKER_ONLY | {
+            each: _GIT_BROKER for host in rule_set.git_hosts for each in (host, f"*.{host}")
+        }
         self.service_hosts = {
             address: Host(host) for host, address in self._addresses.items() if address != ANY_PORT_ADDRESS
         }
@@ -114,8 +119,8 @@ class EgressPolicy:
         allowing: Rule | None = None
         listed_elsewhere = False
         for pattern in patterns_over(host):
-            if pattern in BROKER_ONLY:
-                reason = f"{host} is reached only through {BROKER_ONLY[pattern]}"
+            if pattern in self._brokered:
+                reason = f"{host} is reached only through {self._brokered[pattern]}"
                 return Decision("deny", reason, f"broker only: {pattern}")
             by_scope = self._rules.get(pattern)
             if by_scope is None:

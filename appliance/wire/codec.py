@@ -3,7 +3,8 @@
 import os
 import socket
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,6 +29,17 @@ def decoder_for(kinds: Any) -> "msgspec.msgpack.Decoder[Any]":
 def peer_uid(connection: socket.socket) -> int:
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
     return int(_CREDENTIALS.unpack(credentials)[1])
+
+
+@contextmanager
+def closing_all() -> Iterator[list[int]]:
+    """A list for received descriptors. Those that are still in it at the end are closed."""
+    descriptors: list[int] = []
+    try:
+        yield descriptors
+    finally:
+        for descriptor in descriptors:
+            os.close(descriptor)
 
 
 class Channel:

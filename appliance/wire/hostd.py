@@ -26,6 +26,8 @@ class WorkspaceSpec(msgspec.Struct, frozen=True, kw_only=True):
     uid_slot: int
     image: str
     sudo: bool
+    github_token: bool = False
+    """Whether its profile lets the git broker mount one."""
     env: dict[str, str] = {}
     files: dict[str, str] = {}
     """By name, in the workspace's runtime folder."""
@@ -105,6 +107,47 @@ class SignCheckpoint(Message):
     last_leaf: bytes
 
 
+class SignLabels(Message):
+    statements: list[bytes]
+
+
+class StageApp(Message):
+    """A GitHub App's id and key, or the code that GitHub gave for a manifest."""
+
+    host: str
+    actor: str
+    app_id: int = 0
+    key: str = ""
+    code: str = ""
+
+
+class InspectApp(Message):
+    """Comes with a socket that is connected to the host's API. A staged App that passes is stored."""
+
+    host: str
+    staged: bool
+
+
+class RemoveApp(Message):
+    host: str
+
+
+class MintToken(Message):
+    """Comes with a socket that is connected to the host's API."""
+
+    host: str
+    owner: str
+    github_id: int
+    repositories: tuple[str, ...]
+    permissions: dict[str, str]
+
+
+class MountTokens(Message):
+    workspace_id: str
+    tokens: dict[str, str]
+    """By file name. Any other token's file is removed."""
+
+
 class WatchListeners(Message):
     """Answered by Listeners for each organisation, or to a broker for each workspace, now and as they come and go."""
 
@@ -121,7 +164,7 @@ class KillDaemon(Message):
 Verb = (
     Survey | EnsureNetwork | RemoveNetwork | StartWorkspace | StopWorkspace | RemoveWorkspace | Exec | Signal
     | SetCredential | ListCredentials | ReadCredential | RemoveCredential | SignCheckpoint | WatchListeners
-    | KillDaemon | ListDrops
+    | KillDaemon | ListDrops | SignLabels | StageApp | InspectApp | RemoveApp | MintToken | MountTokens
 )  # fmt: skip
 
 
@@ -163,6 +206,37 @@ class Drops(Message):
 
 class Secret(Message):
     value: bytes | None
+
+
+class Labels(Message):
+    envelopes: list[bytes]
+
+
+class Account(msgspec.Struct):
+    id: int
+    login: str = ""
+    """An enterprise has none."""
+
+
+class Installation(msgspec.Struct):
+    id: int
+    account: Account
+    permissions: dict[str, str]
+    repository_selection: str = "all"
+    suspended_at: str | None = None
+
+
+class App(Message):
+    id: int
+    slug: str
+    html_url: str
+    permissions: dict[str, str]
+    installations: list[Installation] = []
+
+
+class Token(Message):
+    value: str
+    expires: float
 
 
 class Listeners(Message):

@@ -10,6 +10,8 @@ from twisted.internet.threads import deferToThread
 
 from appliance import paths
 from appliance.audit.events import SYNCED_BEFORE_REPLY, of_types
+from appliance.audit.merkle import leaf_hash
+from appliance.audit.writer import as_stored
 from appliance.wire import hostd
 from appliance.wire.audit import Append, Appended, Checkpoint
 from appliance.wire.codec import decoder_for
@@ -59,12 +61,13 @@ class Sender(MessageProtocol):
         else:
             refused = self._chains.append(message.events, self._source)
             chains = {event.chain for event in message.events}
+            last = (message.events[-1].seq, leaf_hash(as_stored(message.events[-1])))
             self._chains.sync().addCallback(
-                lambda failed: self._reply(refused | {chain: failed[chain] for chain in chains & failed.keys()})
+                lambda failed: self._reply(refused | {chain: failed[chain] for chain in chains & failed.keys()}, last)
             )
 
-    def _reply(self, refused: dict[str, str]) -> None:
-        self.send(Appended(refused))
+    def _reply(self, refused: dict[str, str], last: tuple[int, bytes] | None = None) -> None:
+        self.send(Appended(refused, last))
 
 
 def assemble(reactor: Reactor) -> None:

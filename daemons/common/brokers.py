@@ -19,6 +19,9 @@ class Caller(Tenant):
         """Serve or close a new connection, which does not block."""
         raise NotImplementedError
 
+    def started(self) -> None:
+        """It has new listeners: the workspace has been started, or hostd or this broker has."""
+
 
 def _accept(tenants: Tenants[Any], name: str, workspace_id: str, listener: socket.socket) -> bool:
     for _ in range(ACCEPTS_PER_TURN):
@@ -37,6 +40,11 @@ def _accept(tenants: Tenants[Any], name: str, workspace_id: str, listener: socke
 class Brokerage(Gateways):
     def __init__(self, reactor: Reactor, broker: str, tenants: Tenants[Any]) -> None:
         super().__init__(reactor, tenants, {name: partial(_accept, tenants, name) for name in LISTENERS[broker]})
+
+    def hand_over(self, owner_id: str, listeners: list[tuple[str, socket.socket]]) -> None:
+        super().hand_over(owner_id, listeners)
+        if listeners and (caller := self.tenants.by_workspace.get(owner_id)):
+            caller.started()
 
     def drained(self) -> bool:
         """No listener of a broker is ever shared, so nothing that is queued can be taken for another's."""

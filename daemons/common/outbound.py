@@ -1,14 +1,21 @@
 """A daemon's own connections to the outside, under the operator's resolvers, proxy and address guard."""
 
+import re
 import socket
 import time
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from ipaddress import ip_address
+from pathlib import Path
+from typing import Any, TypeVar
 
 import psutil
 from twisted.internet.defer import Deferred
+from twisted.internet.protocol import Factory, Protocol
+from twisted.internet.ssl import Certificate, optionsForClientTLS, trustRootFromCertificates
 from twisted.internet.threads import deferToThread
+from twisted.protocols.tls import TLSMemoryBIOFactory
 
+from appliance import paths
 from appliance.config import Network
 from appliance.errors import Unavailable
 from appliance.policy.hosts import Host
@@ -19,6 +26,8 @@ from daemons.common.resolver import Resolver, dns_lookup
 from daemons.common.sockets import Poller
 
 OWN_ADDRESSES_SECONDS = 2
+
+P = TypeVar("P", bound=Protocol)
 
 
 def own_addresses() -> frozenset[str]:
@@ -51,7 +60,9 @@ def host_dialler(reactor: Reactor, network: Network) -> Dialler:
 
 
 class Outbound:
-    def __init__(self, dialler: Dialler) -> None:
+    def __init__(self, dialler: Dialler, trusted: Path = paths.CA_BUNDLE) -> None:
+        self._trusted = trusted
+        self._tls = lru_cache(64)(self._tls_for)
         self._dialler = dialler
         self._poller = Poller(dialler.clock)
 
@@ -64,3 +75,23 @@ class Outbound:
         if isinstance(result, Unreached):
             raise Unavailable(result.reason)
         return result.endpoint.detach()
+
+    def _tls_for(self, host: Host) -> Any:
+        return optionsForClientTLS(host, trustRoot=self._trust_root)
+
+    @cached_property
+    def _trust_root(self) -> Any:
+        pems = re.findall(
+            r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", self._trusted.read_text(), re.DOTALL
+        )
+        return trustRootFromCertificates(list(map(Certificate.loadPEM, pems)))
+
+    async def secure(self, org_id: str, host: Host, port: int, protocol: P) -> P:
+        """Connect the protocol over TLS. What it writes leaves only once the host's certificate is verified."""
+        factory = TLSMemoryBIOFactory(self._tls(host), True, Factory.forProtocol(lambda: protocol), self._dialler.clock)
+        with await self.connect(org_id, host, port) as connection:
+            try:
+                self._dialler.clock.adoptStreamConnection(connection.fileno(), connection.family, factory)
+            except OSError as error:
+                raise Unavailable(f"{host} hung up at once: {error.strerror}") from error
+        return protocol

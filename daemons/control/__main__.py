@@ -31,6 +31,8 @@ def assemble() -> Services:
 
     context.publisher.publish()
     serve(listen(paths.POLICY_SOCKET, 0o666), subscribe)
+    serve(listen(paths.CHECKS_SOCKET, 0o666), services.push_checks.serve)
+    repeat(services.push_checks.remove_throwaways, RECONCILE_SECONDS, services.push_checks.finished)
     repeat(context.publisher.confirm, CONFIRM_SECONDS)
     repeat(context.journal.flush, RECONCILE_SECONDS, context.journal.wake)
     repeat(services.reconcile, RECONCILE_SECONDS)

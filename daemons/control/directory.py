@@ -39,6 +39,7 @@ class Member(NamedTuple):
     role: str
     suspended: int
     created: float
+    name: str = ""
 
 
 class Workspace(NamedTuple):

@@ -67,15 +67,19 @@ class Inbox:
         found = self._store.rows(Request, statement, workspace.id, kind, subject, time.time() - DENIAL_SECONDS)
         return found[0] if found else None
 
-    def pending_of(self, workspace: Workspace) -> list[Request]:
+    def pending_of(self, workspace: Workspace, kind: str) -> list[Request]:
         return self._store.rows(
-            Request, "SELECT * FROM requests WHERE workspace_id = ? AND state = 'pending'", workspace.id
+            Request,
+            "SELECT * FROM requests WHERE workspace_id = ? AND kind = ? AND state = 'pending'",
+            workspace.id,
+            kind,
         )
 
     def ask(self, workspace: Workspace, kind: str, subject: str, summary: str) -> None:
         """Open a request, unless the same one stands or the workspace has used up its share of the inbox."""
         with self._store.transaction():
-            if self.standing(workspace, kind, subject) or len(self.pending_of(workspace)) >= MOST_PENDING_PER_WORKSPACE:
+            full = len(self.pending_of(workspace, kind)) >= MOST_PENDING_PER_WORKSPACE
+            if full or self.standing(workspace, kind, subject):
                 return
             owner = self._directory.owner(workspace)
             request = Request(

@@ -17,7 +17,11 @@ _PINNED = "is in the operator's inventory; take it out there and run `appliance 
 
 
 def _standing(member: Member | None) -> str | None:
-    return None if member is None else f"{member.role}, suspended" if member.suspended else member.role
+    if member is None:
+        return None
+    return ", ".join(
+        filter(None, [member.role, "suspended" * member.suspended, member.name and f"named {member.name}"])
+    )
 
 
 class People:
@@ -63,7 +67,7 @@ class People:
                 self._context.tell_hostd(hostd.RemoveCredential(org.id, name))
             with self._context.journal.change(events, waits=False):
                 self._store.execute("DELETE FROM orgs WHERE id = ?", org.id)
-                self._context.policies.rules_changed(org.id)
+                self._context.policies.rules_changed()
         self._context.take_effect()
         self._context.tell_hostd(hostd.RemoveNetwork(org.id))
 
@@ -87,6 +91,13 @@ class People:
                     self._store.execute("UPDATE members SET role = ? WHERE id = ?", role, before.id)
                 else:
                     self._store.put("members", after)
+        return after
+
+    def set_name(self, actor: Actor, member: Member, name: str) -> Member:
+        after = member._replace(name=name)
+        with self._context.journal.change([] if after == member else [self._event(actor, member, after)], waits=False):
+            self._store.execute("UPDATE members SET name = ? WHERE id = ?", name, member.id)
+        self._workspaces.align(self._directory.org_of(member.org_id))
         return after
 
     def set_suspended(self, actor: Actor, member: Member, suspended: bool) -> Member:

@@ -7,6 +7,7 @@ import msgspec
 
 from appliance.addresses import ANY_PORT_ADDRESS, SERVICE_RANGE, service_address, workspace_address
 from appliance.config import HostConfig, PinnedOrganisation
+from appliance.git.names import dialled
 from appliance.names import OPERATOR
 from appliance.policy.egress import INVENTORY, PRESET, Decision, Effect, EgressPolicy, Rule, RuleSet, Subject
 from appliance.policy.hosts import WEB_PORTS, Host, is_address, parse_pattern
@@ -59,17 +60,23 @@ class Policies:
         chosen = dict(self.store.execute("SELECT name, enabled FROM presets WHERE org_id = ?", org.id))
         return {name: bool(chosen.get(name, name in self.config.default_presets)) for name in self.config.presets}
 
-    def rules_changed(self, org_id: str) -> None:
-        """To be called inside the transaction that changes them."""
-        self._compiled.pop(org_id, None)
+    def rules_changed(self, org_id: str | None = None) -> None:
+        """To be called inside the transaction that changes them. A change of git hosts is everyone's."""
+        self._compiled = {each: found for each, found in self._compiled.items() if org_id not in (None, each)}
 
     def compiled(self, org: Org) -> Compiled:
         with self.store.transaction():
             if org.id not in self._compiled:
                 rules = self._rules(org)
-                rule_set = RuleSet(rules, self._service_addresses(org, rules), self.config.network.private_destinations)
+                private = self.config.network.private_destinations
+                rule_set = RuleSet(rules, self._service_addresses(org, rules), private, self._git_hosts())
                 self._compiled[org.id] = Compiled(rules, EgressPolicy(rule_set), msgspec.msgpack.encode(rule_set))
             return self._compiled[org.id]
+
+    def _git_hosts(self) -> list[str]:
+        """Every organisation's, or one could push to another's repositories with a credential from elsewhere."""
+        hosts = self.store.execute("SELECT host FROM github_apps UNION SELECT host FROM git_bindings ORDER BY 1")
+        return [dialled(host)[0] for (host,) in hosts]
 
     def _rules(self, org: Org) -> list[Rule]:
         def written(patterns: list[str], effect: Effect, origin: str) -> list[Rule]:

@@ -101,7 +101,7 @@ class Refusals:
             lines = [f"{decision.outcome}: {decision.reason}", f"  Rule: {decision.rule}"]
             past = [self._entry(workspace, wanted, *recent[wanted]) for wanted in recent if wanted.host == host]
             return "\n".join(lines + past)
-        for request in self._inbox.pending_of(workspace):
+        for request in self._inbox.pending_of(workspace, KIND):
             recent.setdefault(parse_pattern(request.subject), (request.created, f"{request.subject} was refused", True))
         entries = [(found[0], self._entry(workspace, wanted, *found)) for wanted, found in recent.items()]
         with suppress(ApplianceError):
@@ -122,6 +122,6 @@ class Refusals:
             return f"{line}\n  The request for it was denied by {request.decided_by}."
         if decision.outcome == "allow":
             return f"{line}\n  It is allowed now on port {wanted.port or '80 and 443'}, by: {decision.rule}"
-        if decision.askable and len(self._inbox.pending_of(workspace)) >= MOST_PENDING_PER_WORKSPACE:
+        if decision.askable and len(self._inbox.pending_of(workspace, KIND)) >= MOST_PENDING_PER_WORKSPACE:
             return f"{line}\n  No request was made: this workspace already has {MOST_PENDING_PER_WORKSPACE} waiting."
         return line

@@ -6,6 +6,9 @@ from appliance.errors import ApplianceError
 from appliance.wire import hostd
 from daemons.control.context import Context
 from daemons.control.directory import Workspace
+from daemons.control.git.checks import PushChecks
+from daemons.control.git.grants import Grants
+from daemons.control.git.hosts import GitHosts
 from daemons.control.inbox import Inbox
 from daemons.control.people import People
 from daemons.control.refusals import Refusals
@@ -23,6 +26,9 @@ class Services:
         self.rules = Rules(context)
         self.inbox = Inbox(context)
         self.refusals = Refusals(context, self.inbox, self.rules)
+        self.git_hosts = GitHosts(context, self.workspaces)
+        self.grants = Grants(context, self.git_hosts)
+        self.push_checks = PushChecks(context, self.inbox, self.workspaces)
         self.inventory_problem: str | None = "not applied yet"
 
     def apply_inventory(self) -> None:

@@ -6,11 +6,11 @@ from contextlib import suppress
 from appliance.addresses import WORKSPACES_PER_ORGANISATION, workspace_address
 from appliance.audit.events import WorkspaceCreated, WorkspaceRemoved, WorkspaceStarted, WorkspaceStopped
 from appliance.errors import ApplianceError, Conflict, Forbidden, NotFound, Unavailable
-from appliance.names import OPERATOR, SYSTEM, new_id, parse_name
+from appliance.names import OPERATOR, SYSTEM, new_id
 from appliance.wire import hostd
 from daemons.common.threads import KeyedLocks
 from daemons.control.context import Context
-from daemons.control.directory import Actor, Member, Org, Workspace
+from daemons.control.directory import PRESENT, Actor, Member, Org, Workspace
 
 MOST_WORKSPACES = 4000
 """Each takes 2^18 of the 2^30 uids that are kept for them."""
@@ -34,7 +34,8 @@ class Workspaces:
         """By workspace id: when it last failed to start, and why."""
 
     def create(self, actor: Actor, org: Org, name: str, owner: Member | None) -> Workspace:
-        name, workspace_id = parse_name(name, "workspace"), new_id("ws")
+        """The name has been checked, or is a throwaway's."""
+        workspace_id = new_id("ws")
         image = self._context.survey().default_image
         if image is None:
             raise Unavailable("there is no default image; run `appliance install` to build it")
@@ -59,8 +60,7 @@ class Workspaces:
     def _admit(
         self, actor: Actor, org: Org, workspace_id: str, name: str, owner: Member | None, image: str
     ) -> Workspace:
-        with suppress(NotFound):
-            self._directory.workspace(org.name, name)
+        if self._store.value(f"SELECT 1 FROM workspaces WHERE name = ? AND org_id = ? AND {PRESENT}", name, org.id):
             raise Conflict(f"{org.name} already has a workspace named {name}")
         addresses = self._store.execute("SELECT address_slot FROM workspaces WHERE org_id = ?", org.id)
         address_slot = _lowest_free(addresses, WORKSPACES_PER_ORGANISATION, org.name)
@@ -219,6 +219,7 @@ class Workspaces:
             uid_slot=workspace.uid_slot,
             image=workspace.image,
             sudo=self._context.policies.layers(org, workspace.owner_id).trait("sudo") == "yes",
+            github_token=self._context.git.mounts_token(org, workspace.owner_id),
             env={name: value for each in given for name, value in each.env.items()},
             files={name: content for each in given for name, content in each.files.items()},
         )

@@ -11,6 +11,7 @@ from daemons.common.process import HEARTBEAT_SECONDS, Watchdog, begin, listen
 from daemons.common.threads import in_background, repeat, serve
 from daemons.hostd import cgroups, kernel, pool_guard
 from daemons.hostd.credentials import CredentialStore
+from daemons.hostd.github import GitHubApps
 from daemons.hostd.networks import Networks
 from daemons.hostd.notes import Notes
 from daemons.hostd.pool import Pool
@@ -52,7 +53,8 @@ def assemble() -> Hostd:
     workspaces = Workspaces(pool, config.limits)
     networks = Networks(workspaces.identify, notes.add)
     notary = Notary(paths.KEYS, paths.CHECKPOINTS)
-    hostd = Hostd(pool, networks, workspaces, CredentialStore(paths.CREDENTIALS), notary, notes, {})
+    apps = GitHubApps(paths.KEYS, paths.CA_BUNDLE)
+    hostd = Hostd(pool, networks, workspaces, CredentialStore(paths.CREDENTIALS), apps, notary, notes, {})
     workspaces.adopt()
     notes.start()
     keep_up(hostd.problems, "the signing key", notary.signer)

@@ -15,7 +15,7 @@ from appliance.addresses import GATEWAY, HELP_HOST, PROXY_PORT
 from appliance.config import Image
 from appliance.errors import Invalid, Unavailable
 from appliance.files import write_atomically
-from appliance.names import checked_id
+from appliance.names import TOKEN_FILE, checked_id
 from appliance.paths import RUNTIME_INSIDE
 from appliance.wire.hostd import WorkspaceSpec
 from daemons.hostd import kernel
@@ -132,6 +132,11 @@ class Bundle:
                 write_atomically(self.runtime / name, files[name].encode(), 0o644)
             else:
                 (self.runtime / name).unlink(missing_ok=True)
+
+    def show_tokens(self, tokens: Mapping[str, str]) -> None:
+        if not all(name.startswith(TOKEN_FILE) for name in tokens):
+            raise Invalid(f"the name of a token's file starts with {TOKEN_FILE}")
+        self.show(tokens, instead_of=[path.name for path in self.runtime.glob(f"{TOKEN_FILE}*")])
 
     def save_spec(self, spec: WorkspaceSpec) -> None:
         draft = self.spec_file.with_suffix(".new")

@@ -16,10 +16,11 @@ from appliance.names import (
     WEBHOOK_CREDENTIAL,
 )
 from appliance.wire import hostd as wire
-from appliance.wire.codec import Channel, Message, decoder_for
+from appliance.wire.codec import Channel, Message, closing_all, decoder_for
 from appliance.wire.policy import BROKERS, ENFORCERS
 from daemons.common.process import peer_name, uid_of
 from daemons.hostd.credentials import CredentialStore
+from daemons.hostd.github import GitHubApps
 from daemons.hostd.networks import Networks
 from daemons.hostd.notes import Notes
 from daemons.hostd.pool import Pool
@@ -35,12 +36,14 @@ PERMITTED: dict[str | None, set[type[Message]]] = {
     "control": {
         wire.Survey, wire.EnsureNetwork, wire.RemoveNetwork, wire.StartWorkspace, wire.StopWorkspace,
         wire.RemoveWorkspace, wire.Exec, wire.SetCredential, wire.ListCredentials, wire.RemoveCredential,
-        wire.KillDaemon, wire.ListDrops,
+        wire.KillDaemon, wire.ListDrops, wire.StageApp, wire.RemoveApp,
     },
     "audit": {wire.SignCheckpoint},
     "dns": {wire.WatchListeners},
     "egress": {wire.WatchListeners, wire.ReadCredential},
-    "git": {wire.WatchListeners, wire.ReadCredential},
+    "git": {
+        wire.WatchListeners, wire.ReadCredential, wire.InspectApp, wire.MintToken, wire.MountTokens, wire.SignLabels,
+    },
     "model": {wire.WatchListeners, wire.ReadCredential},
 }  # fmt: skip
 SPENDS = {
@@ -60,35 +63,36 @@ class Hostd:
     networks: Networks
     workspaces: Workspaces
     credentials: CredentialStore
+    apps: GitHubApps
     notary: Notary
     notes: Notes
     problems: dict[str, str]
 
     def serve(self, connection: socket.socket) -> None:
-        with Channel(connection, _VERBS) as channel, suppress(OSError):
+        with Channel(connection, _VERBS) as channel, suppress(OSError), closing_all() as passed:
             peer = peer_name(connection)
             if peer is None or peer not in PERMITTED:
                 channel.send(wire.Failed(Forbidden.status, "only root can do this on the host; use sudo"))
                 return
             connection.settimeout(_VERB_SECONDS)
-            verb = channel.receive()
+            verb = channel.receive(passed)
             if isinstance(verb, wire.WatchListeners) and type(verb) in PERMITTED[peer]:
                 (self.workspaces if peer in BROKERS else self.networks).hand_over.serve(channel, peer)
             else:
-                channel.send(self._answer(channel, peer, verb))
+                channel.send(self._answer(channel, peer, verb, passed))
 
-    def _answer(self, channel: Channel, peer: str, verb: wire.Verb) -> Message:
+    def _answer(self, channel: Channel, peer: str, verb: wire.Verb, passed: list[int]) -> Message:
         try:
             if type(verb) not in PERMITTED[peer]:
                 raise Forbidden(f"{peer} may not ask for {type(verb).__name__}")
-            return self._perform(channel, peer, verb) or wire.Done()
+            return self._perform(channel, peer, verb, passed) or wire.Done()
         except ApplianceError as error:
             return wire.Failed(error.status, str(error))
         except Exception as error:
             log.exception("%s failed", type(verb).__name__)
             return wire.Failed(Unavailable.status, f"{error}; hostd's log has the details")
 
-    def _perform(self, channel: Channel, peer: str, verb: wire.Verb) -> Message | None:
+    def _perform(self, channel: Channel, peer: str, verb: wire.Verb, passed: list[int]) -> Message | None:
         match verb:
             case wire.Survey():
                 return self._survey()
@@ -120,6 +124,18 @@ class Hostd:
                 return wire.Drops(self.networks.recent_drops(org_id, workspace_id))
             case wire.SignCheckpoint():
                 self.notary.sign(verb)
+            case wire.SignLabels(statements):
+                return wire.Labels(list(map(self.notary.label, statements)))
+            case wire.StageApp():
+                self.apps.stage(verb)
+            case wire.InspectApp(host, staged) if passed:
+                return self.apps.inspect(host, staged, socket.socket(fileno=passed.pop()))
+            case wire.RemoveApp(host):
+                self.apps.remove(host)
+            case wire.MintToken() if passed:
+                return self.apps.mint(verb, socket.socket(fileno=passed.pop()))
+            case wire.MountTokens(workspace_id, tokens):
+                self.workspaces.mount_tokens(workspace_id, tokens)
             case wire.KillDaemon(name) if name in ENFORCERS:
                 if not kill_daemon(name, uid_of(name)):
                     raise Unavailable(f"{name} could not be stopped")

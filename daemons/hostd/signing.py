@@ -1,4 +1,4 @@
-"""Signing checkpoints. The key and the checkpoints are root's, so the audit daemon can take back neither."""
+"""Signing checkpoints and labels. The key and the checkpoints are root's, so the audit daemon can take back neither."""
 
 import os
 import threading
@@ -13,6 +13,7 @@ from appliance.audit.events import PLATFORM_CHAIN
 from appliance.audit.segments import last_checkpoint
 from appliance.errors import Conflict, Unavailable
 from appliance.files import sync_directory, write_atomically
+from appliance.git import label
 from appliance.names import checked_id
 from appliance.wire.hostd import SignCheckpoint
 
@@ -45,6 +46,12 @@ class Notary:
         signer = Signer(key.name, Ed25519PrivateKey.from_private_bytes(key.seed))
         write_atomically(published, f"{signer.verifier}\n".encode(), 0o644)
         return signer
+
+    def label(self, statement: bytes) -> bytes:
+        signer = self.signer()
+        return label.envelope(
+            statement, label.key_name(signer.verifier), signer.sign_bytes(label.to_be_signed(statement))
+        )
 
     def sign(self, request: SignCheckpoint) -> None:
         chain = request.chain if request.chain == PLATFORM_CHAIN else checked_id(request.chain)

@@ -94,6 +94,8 @@ class Workspaces:
                 if workspace.spec.sudo != spec.sudo:
                     _permit_sudo(workspace, spec.sudo)
                 Bundle(spec.id).show(spec.files, instead_of=workspace.spec.files)
+                if not spec.github_token:
+                    Bundle(spec.id).show_tokens({})
                 workspace.spec = spec
                 Bundle(spec.id).save_spec(spec)
                 return False
@@ -131,6 +133,12 @@ class Workspaces:
         # Written last: it is what tells a later hostd that the workspace is whole.
         bundle.init_file.write_bytes(msgspec.json.encode(workspace.init))
         return workspace
+
+    def mount_tokens(self, workspace_id: str, tokens: dict[str, str]) -> None:
+        with self.locks.hold(workspace_id):
+            if not self.get(workspace_id).spec.github_token and tokens:
+                raise Conflict("the workspace's profile admits no token")
+            Bundle(workspace_id).show_tokens(tokens)
 
     def _admit_brokers(self, spec: WorkspaceSpec, init: int) -> None:
         with kernel.opened(Path(f"/proc/{init}/ns/net")) as network, kernel.within_network(network):

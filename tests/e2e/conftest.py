@@ -1,6 +1,7 @@
 import pytest
 
 from tests.e2e.driving import Org
+from tests.e2e.git_driving import Team
 from tests.lab import Lab
 
 
@@ -17,6 +18,16 @@ def org(lab):
     yield made
     lab.wait_until_healthy()
     made.remove()
+
+
+@pytest.fixture(scope="module")
+def team(lab):
+    """A test that changes its policy puts that back."""
+    made = Team(lab)
+    yield made
+    lab.wait_until_healthy()
+    made.remove()
+    assert "Traceback" not in lab.run("cat /var/log/appliance/git.log").stdout
 
 
 @pytest.fixture

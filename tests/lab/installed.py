@@ -44,6 +44,10 @@ appliance egress allow '*.allowed.test' --org acme
 printf %s sk-ant-LABSECRET-acme | appliance credential set anthropic --org acme
 printf %s sk-LABSECRET-acme | appliance credential set openai --org acme
 printf %s AIza-LABSECRET-acme | appliance credential set gemini --org acme
+appliance github connect --app-id 4242 --key /root/github-app.pem
+appliance repo bind acme --org acme
+appliance repo bind globex --org globex
+appliance repo grant acme/app --org acme
 """
 
 DIAGNOSE = """

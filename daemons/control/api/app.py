@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 
 from appliance.errors import ApplianceError
 from daemons.control import health
-from daemons.control.api import approvals, credentials, models, people, policy, workspaces
+from daemons.control.api import approvals, credentials, github, models, people, policy, repos, workspaces
 from daemons.control.api.common import App
 from daemons.control.services import Services
 
@@ -59,8 +59,9 @@ def create(services: Services) -> FastAPI:
     app.add_middleware(_BodyLimit)
     for kind in (ApplianceError, HTTPException, RequestValidationError, UnicodeEncodeError, sqlite3.OperationalError):
         app.add_exception_handler(kind, _explain)
-    for module in (workspaces, people, credentials, policy, approvals, models):
+    for module in (workspaces, people, credentials, policy, approvals, repos, models):
         app.include_router(module.router, prefix="/v1/orgs")
+    app.include_router(github.router, prefix="/v1")
 
     @app.get("/v1/status")
     def status(app: App) -> health.Health:

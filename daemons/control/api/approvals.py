@@ -6,7 +6,9 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from appliance.durations import parse_duration
+from appliance.errors import Invalid
 from daemons.control.api.common import App, Body, Caller, OrgName, moment
+from daemons.control.git import checks
 from daemons.control.inbox import Request
 from daemons.control.refusals import Reach
 
@@ -35,6 +37,10 @@ class RequestView(BaseModel):
     decided_by: str | None
 
 
+class RequestDetail(RequestView):
+    detail: str | None = Field(description="For a push that has not landed: the gate's findings, and its diff.")
+
+
 def _view(app: App, request: Request) -> RequestView:
     return RequestView(
         id=request.id,
@@ -56,9 +62,20 @@ def list_requests(app: App, org: OrgName, decided: bool = False) -> list[Request
     return [_view(app, request) for found in orgs for request in app.inbox.requests(found, only_pending=not decided)]
 
 
+@router.get("/{org}/approvals/{request_id}")
+def show_request(app: App, org: OrgName, request_id: str) -> RequestDetail:
+    request = app.inbox.get(app.context.directory.orgs(org), request_id)
+    return RequestDetail(**_view(app, request).model_dump(), detail=app.push_checks.detail(request))
+
+
 @router.post("/{org}/approvals/{request_id}/allow")
 def allow_request(app: App, caller: Caller, org: OrgName, request_id: str, body: Grant) -> Granted:
     request = app.inbox.get(app.context.directory.orgs(org), request_id)
+    if request.kind == checks.KIND:
+        if (body.scope, body.duration, body.port) != ("workspace", None, None):
+            raise Invalid("an approval is for that one push: it takes no scope, length of time or port")
+        app.inbox.close(caller, request, "allowed")
+        return Granted(rule=request.summary)
     seconds = None if body.duration is None else parse_duration(body.duration)
     return Granted(rule=app.refusals.grant(caller, request, body.scope, seconds, body.port))
 

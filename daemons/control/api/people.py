@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel
 
 from appliance.config import Role
-from appliance.names import parse_name
+from appliance.names import parse_full_name, parse_name
 from daemons.control.api.common import App, Body, Caller, OrgName, moment
 from daemons.control.directory import Member, Org
 
@@ -20,6 +20,7 @@ class NewOrg(Body):
 class NewMember(Body):
     email: str
     role: Role | None = None
+    name: str | None = None
 
 
 class OrgView(BaseModel):
@@ -34,6 +35,7 @@ class MemberView(BaseModel):
     id: str
     org: str
     email: str
+    name: str
     role: str
     suspended: bool
     created: datetime
@@ -55,6 +57,7 @@ def _member_view(app: App, member: Member) -> MemberView:
         id=member.id,
         org=app.context.directory.org_of(member.org_id).name,
         email=member.email,
+        name=member.name,
         role=member.role,
         suspended=bool(member.suspended),
         created=moment(member.created),
@@ -84,7 +87,9 @@ def list_members(app: App, org: OrgName) -> list[MemberView]:
 
 @router.post("/{org}/members", status_code=201)
 def add_member(app: App, caller: Caller, org: OrgName, body: NewMember) -> MemberView:
-    return _member_view(app, app.people.add_member(caller, app.context.directory.org(org), body.email, body.role))
+    name = None if body.name is None else parse_full_name(body.name)
+    member = app.people.add_member(caller, app.context.directory.org(org), body.email, body.role)
+    return _member_view(app, member if name is None else app.people.set_name(caller, member, name))
 
 
 @router.post("/{org}/members/{email:path}/suspend")

@@ -10,14 +10,18 @@ from pydantic import BaseModel, Field
 
 from appliance.addresses import workspace_address
 from appliance.errors import ApplianceError, Conflict
+from appliance.git.names import Repository, parse_repository
+from appliance.names import parse_name
+from appliance.text import inert
 from appliance.wire import hostd
 from appliance.wire.commands import Command
 from daemons.control.api.common import App, Body, Caller, OrgName, moment
-from daemons.control.directory import Workspace
+from daemons.control.directory import Actor, Workspace
 
 router = APIRouter(tags=["workspaces"])
 
 LARGEST_OUTPUT = 16 << 20
+CLONE_SECONDS = 3600
 # Apart from the other routes' threads, so that slow commands cannot keep a revocation waiting.
 _COMMAND_THREADS = CapacityLimiter(64)
 
@@ -25,6 +29,7 @@ _COMMAND_THREADS = CapacityLimiter(64)
 class NewWorkspace(Body):
     name: str
     owner: str | None = None
+    repo: str | None = Field(None, description="Cloned into the home folder.", examples=["acme/app"])
 
 
 class WorkspaceView(BaseModel):
@@ -88,12 +93,32 @@ def list_workspaces(app: App, org: OrgName) -> list[WorkspaceView]:
 
 
 @router.post("/{org}/workspaces", status_code=201)
-def create_workspace(app: App, caller: Caller, org: OrgName, body: NewWorkspace) -> WorkspaceView:
-    """Returns once the workspace can run a command."""
-    directory = app.context.directory
+async def create_workspace(app: App, caller: Caller, org: OrgName, body: NewWorkspace) -> WorkspaceView:
+    """Returns once the workspace can run a command. If the repository cannot be cloned, there is no workspace."""
+    return await to_thread.run_sync(_create, app, caller, org, body, limiter=_COMMAND_THREADS if body.repo else None)
+
+
+def _create(app: App, caller: Actor, org: str, body: NewWorkspace) -> WorkspaceView:
+    directory, name = app.context.directory, parse_name(body.name, "workspace")
+    repository = None if body.repo is None else parse_repository(body.repo)
     owner = None if body.owner is None else directory.member(org, body.owner)
     found = directory.org_of(owner.org_id) if owner else directory.org(org)
-    return _view(app, app.workspaces.create(caller, found, body.name, owner))
+    workspace = app.workspaces.create(caller, found, name, owner)
+    try:
+        if repository:
+            _clone(caller, workspace, repository)
+    except ApplianceError as error:
+        app.workspaces.remove(caller, workspace)
+        raise Conflict(f"{name} was not created, because {error}") from error
+    return _view(app, workspace)
+
+
+def _clone(caller: Actor, workspace: Workspace, repository: Repository) -> None:
+    clone = NewCommand(command=["git", "clone", "--quiet", repository.url], timeout=CLONE_SECONDS)
+    result = _capture(hostd.Exec(workspace.id, caller.name, clone.command, {"GIT_TERMINAL_PROMPT": "0"}), clone)
+    if result.exit_status:
+        said = inert("; ".join(result.stderr.strip().splitlines()[:3]).removeprefix("remote: appliance: "))[:1000]
+        raise Conflict(f"{repository.short} could not be cloned: {said}")
 
 
 @router.get("/{org}/workspaces/{name}")

@@ -1,0 +1,1 @@
+"""Git's protocol, the inspection of a push, and the authorship label."""
