@@ -218,7 +218,7 @@ class Judge:
                 ran = self.run_command(name, command, commit)
                 if ran.status:
                     text = f"commit {commit[:12]}: {name} ended with status {ran.status}"
-                    failed = finding(text, f"mend what it reports; it runs `{command.line}`", ran.output)
+                    failed = finding(text, f"fix what it reports; it runs `{command.line}`", ran.output)
                     # The shell's statuses for a command that could not be run, or was killed.
                     yield failed._replace(action="block") if ran.status >= 126 else failed
 

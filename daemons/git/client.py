@@ -46,15 +46,13 @@ class _Connection:
 
     def _abandon(self) -> None:
         """What follows a whole answer goes on."""
-        self._stream.when_lost = lambda: None
         if not (self.exchange and self.exchange.answered):
             self._task.cancel()
 
     def cut(self, why: ApplianceError) -> None:
-        exchange = self.exchange
-        self._abandon()
-        if exchange and not exchange.answered:
-            self._fail(exchange, why)
+        if self.exchange and not self.exchange.answered:
+            self._fail(self.exchange, why)
+            self._task.cancel()
         self._stream.close()
 
     def _fail(self, exchange: Exchange, error: ApplianceError) -> None:

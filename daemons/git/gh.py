@@ -2,7 +2,10 @@
 
 import re
 from contextlib import suppress
+from datetime import UTC, datetime
 from secrets import token_hex
+
+from msgspec.structs import replace
 
 from appliance.audit.events.git import ApiAnswered, ApiCalled
 from appliance.config import MIB
@@ -141,7 +144,7 @@ async def serve(client: Client, exchange: Exchange, host: str, path: str) -> Non
                 await _pass_on(exchange, reply)
     finally:
         if call.writes:
-            client.office.recorder.note(ended)
+            client.office.recorder.note(replace(ended, time=datetime.now(UTC)))
 
 
 async def _pass_on(exchange: Exchange, reply: Reply) -> None:

@@ -102,7 +102,7 @@ class Landing:
                 ended.reason = str(error)
                 raise
             finally:
-                client.office.recorder.note(ended)
+                client.office.recorder.note(replace(ended, time=datetime.now(UTC)))
             self._broker.storage.note_push(client.subject.workspace_id, began)
             self._answer.finish()
             await self._tidy_up(verdict, pack, updates)

@@ -25,6 +25,7 @@ LARGEST_OBJECT = 5 * GIB
 MOST_STAGED_BYTES = 10 * GIB
 PUSH_EXPECTED_SECONDS = 60
 _ACTION_SECONDS = 120
+_RETRY_SECONDS = 30
 _MOST_REMEMBERED = 5000
 _JSON = {"accept": MEDIA_TYPE, "content-type": MEDIA_TYPE}
 
@@ -65,7 +66,7 @@ class _Offers(msgspec.Struct):
 
 def explain_in_json(exchange: Exchange) -> None:
     def explain(error: ApplianceError) -> None:
-        # On 403 git-lfs would try again as if its token had expired, and on 422 blame the content type.
+        # git-lfs takes a 422 for an upload to be about its content type, and does not fail.
         status = 400 if exchange.method == "PUT" and error.status < 500 else error.status
         exchange.respond_json(status, {"message": f"appliance: {error}"}, MEDIA_TYPE)
 
@@ -112,6 +113,9 @@ async def batch(client: Client, exchange: Exchange, repository: Repository) -> N
 
     def replaced(offer: _Offer) -> dict[str, Any]:
         own: dict[str, Any] = {"oid": offer.oid, "size": offer.size, "authenticated": True}
+        if (refusal := client.recall(("refused", repository, offer.oid))) and operation == "upload":
+            del client.notes["refused", repository, offer.oid]
+            return own | {"error": _Error(Forbidden.status, f"appliance: {refusal}")}
         if offer.error or operation not in (offer.actions or {}):
             return own | ({"error": offer.error} if offer.error else {})
         if len(client.notes) < _MOST_REMEMBERED:
@@ -138,6 +142,15 @@ async def download(client: Client, exchange: Exchange, repository: Repository, o
 
 
 async def upload(client: Client, exchange: Exchange, repository: Repository, oid: str, size: str) -> None:
+    try:
+        await _take(client, exchange, repository, oid, size)
+    except (Forbidden, Invalid) as error:
+        # git-lfs tries a failed upload again and again, each time after a batch. Only that can tell it to stop.
+        client.remember(("refused", repository, oid), str(error), _RETRY_SECONDS)
+        raise
+
+
+async def _take(client: Client, exchange: Exchange, repository: Repository, oid: str, size: str) -> None:
     """Content that the gate objects to waits on the host, and is judged with the push that points to it."""
     remote, storage = await open_for_writing(client, exchange, repository), client.broker.storage
     if int(size) > LARGEST_OBJECT:

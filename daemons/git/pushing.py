@@ -3,10 +3,13 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from secrets import token_hex
 from typing import IO
+
+from msgspec.structs import replace
 
 from appliance.audit.events.git import PushJudged
 from appliance.config import GIB
@@ -93,7 +96,7 @@ class Push:
         except BaseException as error:
             if self.event.outcome == "deny":
                 self.event.reason = str(error) if isinstance(error, ApplianceError) else "the push was cut off"
-                self.client.office.recorder.note(self.event)
+                self.client.office.recorder.note(replace(self.event, time=datetime.now(UTC)))
             if not isinstance(error, ApplianceError):
                 raise
             async for _ in body:

@@ -28,6 +28,7 @@ class HttpStream(Protocol):
         self._unread: list[bytes] = []
         self._unread_bytes = 0
         self._congested = False
+        self._closing: Any = None
         self._waiter: Deferred[None] | None = None
 
     def connectionMade(self) -> None:
@@ -42,6 +43,8 @@ class HttpStream(Protocol):
 
     def connectionLost(self, reason: Any = None) -> None:
         self.open, self.ending = False, getattr(reason, "value", None)
+        if self._closing and self._closing.active():
+            self._closing.cancel()
         self.when_lost()
         self._wake()
 
@@ -123,11 +126,12 @@ class HttpStream(Protocol):
             self.transport.unregisterProducer()
             self.transport.loseConnection()
             # A peer that reads nothing would keep it for ever.
-            self._clock.callLater(5, self.transport.abortConnection)
+            self._closing = self._clock.callLater(5, self.transport.abortConnection)
 
     def abort(self) -> None:
-        self.open = False
-        self.transport.abortConnection()
+        if self.open:
+            self.open = False
+            self.transport.abortConnection()
 
 
 async def read_up_to(limit: int, pieces: AsyncIterator[bytes]) -> bytes | None:

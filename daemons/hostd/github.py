@@ -66,7 +66,9 @@ class _Api:
             return msgspec.json.decode(content, type=answer)
         said = inert(msgspec.json.decode(content, type=dict).get("message"))[:300] if content[:1] == b"{" else ""
         kind = {401: Forbidden, 403: Forbidden, 404: NotFound, 422: Invalid}.get(response.status, Unavailable)
-        check = "; check the App's id and key, and this host's clock" if response.status == 401 else ""
+        check = (
+            "; check the App's id and key, and this host's clock" if response.status == 401 or path == "/app" else ""
+        )
         raise kind(f"{self._host} answered {response.status} {said}".strip() + check)
 
 

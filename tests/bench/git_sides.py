@@ -1,4 +1,4 @@
-"""One workspace whose git reaches the same Gitea by several ways, each to a copy of the repository of its own."""
+"""One workspace whose git reaches the same upstream by several ways, each to a copy of the repository of its own."""
 
 import base64
 import functools
@@ -8,6 +8,7 @@ from tests.bench import git_history, git_proxy
 from tests.e2e.driving import Org, fresh_name
 from tests.lab.commands import call
 from tests.lab.github import GitHub
+from tests.lab.outside.services.github import plain
 from tests.lab.outside.services.github.sites import GITEA_HOST, GITEA_TOKEN
 
 OWNER = "bench"
@@ -85,26 +86,28 @@ class Stage:
         self.org.cli("policy set gate.enabled true")
         self.workspace = self.org.workspace()
 
-    def ours(self):
-        repo = self._new_copy("broker")
+    def ours(self, gitea=True):
+        repo = self._new_copy("broker", gitea)
         self.org.cli(f"repo grant {repo}")
         return Side(self, repo, f"https://github.com/{repo}")
 
-    def direct(self):
-        repo = self._new_copy("direct")
+    def direct(self, gitea=True):
+        repo = self._new_copy("direct", gitea)
         return Side(self, repo, f"https://{GITEA_HOST}/{repo}.git", [CREDENTIAL])
 
-    def git_proxy(self, in_one_push):
-        repo = self._new_copy("finos")
+    def git_proxy(self, in_one_push, gitea):
+        repo = self._new_copy("finos", gitea)
         url = git_proxy.start(self.workspace, repo, in_one_push)
         return Side(self, repo, url, [CREDENTIAL, "http.proxy="], needs_second_push=not in_one_push)
 
-    def _new_copy(self, prefix):
+    def _new_copy(self, prefix, gitea):
         repo, history = self.hub.create_repo(f"{OWNER}/{fresh_name(prefix)}"), git_history.layer()
         call("cp", "--recursive", history / "objects", self.hub.path(repo))
         tip = call("git", "-C", history, "rev-parse", "main").strip()
         for branch in ("main", BRANCH):
             self.hub.git(repo, "update-ref", f"refs/heads/{branch}", tip)
+        if not gitea:
+            (self.hub.path(repo) / plain.MARKER).touch()
         return repo
 
 

@@ -77,9 +77,9 @@ class Repo:
     def head(self):
         return self.run("git rev-parse HEAD").strip()
 
-    def label(self, commit, key=""):
+    def label(self, commit):
         """`appliance label verify` in a clone on the host that never met the broker."""
-        clone = f"/tmp/{self.name}.git"
+        clone, verify = f"/tmp/{self.name}.git", f"appliance label verify {commit} --json"
         url = self.team.hub.direct_url(self.full_name)
-        script = f"rm -rf {clone}; git clone -q --mirror {url} {clone}; cd {clone}; appliance label verify {commit} --json {key}"
+        script = f"rm -rf {clone}; git clone -q --mirror {url} {clone}; cd {clone}; {verify}"
         return [each["predicate"] for each in json.loads(self.team.lab.run(script).stdout)]

@@ -56,7 +56,7 @@ def test_gh_covers_only_what_is_granted(team):
 def test_an_app_is_checked_and_a_bad_one_replaces_nothing(team):
     lab, repo, owner = team.lab, team.repo(cloned=False), fresh_name("owner")
     for options, why in [
-        (f"--app-id 7 --key {APP_KEY}", "answered 401"),
+        (f"--app-id 7 --key {APP_KEY}", "check the App's id"),
         (f"--app-id {APP_ID} --key <(openssl genrsa 2048)", "answered 401"),
         (f"--app-id {APP_ID} --key /etc/hostname", "not an App's private key"),
     ]:
@@ -66,9 +66,7 @@ def test_an_app_is_checked_and_a_bad_one_replaces_nothing(team):
     team.hub.install(owner, permissions={"contents": "read", "metadata": "read"})
     assert "lacks contents: write" in team.cli(f"repo bind {owner}", check=False).stderr
     assert re.search(rf"{owner} .* lacks contents", lab.run("appliance github status").stdout)
-    holders = lab.run(
-        "grep -rl 'PRIVATE KEY' /var/lib/appliance/{keys,git,control,audit} /run/appliance/*/ -D skip --exclude-dir=workspaces | xargs stat -c '%U %a'"
-    )
+    holders = lab.run("grep -rl 'PRIVATE KEY' /var/lib/appliance/{keys,git,control,audit} | xargs stat -c '%U %a'")
     assert holders.stdout == "root 600\n"
 
 

@@ -122,7 +122,7 @@ def test_rewriting_workflows_and_labels_are_guarded_with_the_gate_off(team):
     team.cli(f"repo grant {repo.full_name} --rewrite --workflows")
     repo.run("git push -q; git push -q --force origin HEAD~2:main")
     assert "only the broker writes" in repo.refused(f"git push origin :{LABELS}")
-    asked = [each["permissions"] for each in team.hub.tokens(team.owner) if each["repositories"] == [repo.name]]
+    asked = [each["permissions"] for each in team.hub.tokens(team.owner) if each["repositories"] == [repo.full_name]]
     assert [{name: level for name, level in each.items() if name != "metadata"} for each in asked] == [
         {"contents": "read"},
         {"contents": "write"},
@@ -132,7 +132,7 @@ def test_rewriting_workflows_and_labels_are_guarded_with_the_gate_off(team):
 
 def test_a_token_is_renewed_early_and_replaced_if_it_ends_early(team):
     def minted():
-        return len([each for each in team.hub.tokens(team.owner) if each["repositories"] == [repo.name]])
+        return len([each for each in team.hub.tokens(team.owner) if each["repositories"] == [repo.full_name]])
 
     repo = team.repo()
     team.hub.expire_tokens(team.owner)
@@ -192,7 +192,8 @@ def test_every_push_is_labelled_and_the_label_cites_the_record(team):
     assert team.event("", seq=cited["seq"] + 1)["prev"] == first["record"]["leaf"]
 
     def verify(key):
-        script = f"cd /tmp/{repo.name}.git; chown -R nobody .; unshare --net runuser -u nobody -- appliance label verify main --key '{key}'"
+        stranger = f"cd /tmp/{repo.name}.git; chown -R nobody .; unshare --net runuser -u nobody --"
+        script = f"{stranger} appliance label verify main --key '{key}'"
         return lab.run(script, check=False)
 
     key = lab.run("appliance audit key").stdout.strip()
@@ -251,7 +252,7 @@ def test_no_token_is_in_a_workspace_until_its_profile_mounts_one(team):
     def issued():
         return next(each for each in team.hub.tokens(team.owner) if each["token"] == second)
 
-    granted = {row["repository"].partition("/")[2] for row in team.json("repo list")}
+    granted = {row["repository"] for row in team.json("repo list")}
     assert (set(issued()["repositories"]), set(issued()["permissions"].values())) == (granted, {"read"})
     team.cli("policy unset profile")
     assert repo.run(search) == ""
@@ -285,15 +286,16 @@ def test_a_gigabyte_is_pushed_through_the_gate_in_under_200_mb(team):
     repo.run(
         """
         git config core.compression 0; git config core.bigFileThreshold 1m
-        add() { head -c $1 /dev/urandom > part; git update-index --add --cacheinfo 100644,$(git hash-object -w part),$2; }
-        add 500M whole; for n in $(seq 105); do add 5M part$n; done; rm part; git commit -qm large
+        add() { head -c $1 /dev/urandom > $2; git add $2; rm $2; }
+        add 500M whole; for n in $(seq 105); do add 5M part$n; done; git commit -qm large
         """,
         timeout=300,
     )
     # All of the broker's processes together, each page counted once.
     watcher = lab.spawn("""
         while sleep 0.05; do
-            for pid in $(pgrep -u appliance-git); do cat /proc/$pid/smaps_rollup; done 2>/dev/null | awk '/^Pss:/ {s += $2} END {print s}'
+            for pid in $(pgrep -u appliance-git); do cat /proc/$pid/smaps_rollup; done 2>/dev/null |
+                awk '/^Pss:/ {s += $2} END {print s}'
         done
     """)
     repo.run("git push -q", timeout=400)

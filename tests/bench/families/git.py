@@ -23,12 +23,18 @@ def pushes_of(*sides):
 
 
 def beside_git_proxy(lab):
+    """Upstream is `git http-backend`. Gitea alone takes over a quarter of git-proxy's time, so it is in the note."""
     staged = stage(lab)
-    sides = [staged.ours(), staged.git_proxy(in_one_push=True), staged.git_proxy(in_one_push=False)]
-    ours, theirs, in_two_pushes = pushes_of(*(cloned(side, scans=True) for side in sides))
+    sides = [
+        *(staged.ours(gitea=False), staged.git_proxy(True, gitea=False), staged.git_proxy(False, gitea=False)),
+        *(staged.ours(gitea=True), staged.git_proxy(True, gitea=True)),
+    ]
+    ours, theirs, *others = pushes_of(*(cloned(side, scans=True) for side in sides))
+    in_two_pushes, ours_to_gitea, theirs_to_gitea = map(median, others)
     note = (
-        "git-proxy approves by a plugin, in one push. By its own pre-receive hook, which takes two: "
-        f"{median(in_two_pushes):.1f} ms, ratio {median(in_two_pushes) / median(ours):.2f}"
+        f"with Gitea upstream, {ours_to_gitea:.0f} ms against {theirs_to_gitea:.0f} ms, "
+        f"ratio {theirs_to_gitea / ours_to_gitea:.2f}. git-proxy approves by a plugin, in one push; by its own "
+        f"pre-receive hook, which takes two: {in_two_pushes:.0f} ms, ratio {in_two_pushes / median(ours):.2f}"
     )
     return Result(ours, theirs, "ms", git_proxy.NAME, 4.0, note=note)
 
@@ -44,15 +50,15 @@ def beside_a_direct_clone(lab):
 
 
 def thousandth_push(lab):
-    """Gitea may slow down too, so direct pushes take turns with ours."""
-    sides = [cloned(stage(lab).ours(), scans=True), cloned(stage(lab).direct(), scans=False)]
+    """To `git http-backend`, which hides least. It may slow down too, so direct pushes take turns with ours."""
+    sides = [cloned(stage(lab).ours(gitea=False), scans=True), cloned(stage(lab).direct(gitea=False), scans=False)]
     taken = {}
     for number in range(1, THOUSANDTH.stop):
         for side in sides if number % 2 else reversed(sides):
             taken[side, number] = side.push(settle=number in TENTH or number in THOUSANDTH)
     ours, direct = ([[taken[side, number] for number in span] for span in (THOUSANDTH, TENTH)] for side in sides)
     late, early = map(median, direct)
-    note = f"{DIRECT}: {early:.1f} ms at the tenth push, {late:.1f} ms at the thousandth, ratio {early / late:.2f}"
+    note = f"direct: {early:.1f} ms at the tenth push, {late:.1f} ms at the thousandth, ratio {early / late:.2f}"
     return Result(*ours, "ms", "our tenth push", 1.0, note=note)
 
 

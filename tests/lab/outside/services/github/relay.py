@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from tests.lab.outside.services.github import plain
+
 PIECE = 1 << 20
 REQUEST_HEADERS = ("Content-Type", "Content-Encoding", "Accept", "Git-Protocol", "User-Agent", "Range")
 HEADERS_NOT_RELAYED = {"connection", "transfer-encoding", "date", "set-cookie"}
@@ -9,6 +11,8 @@ HEADERS_NOT_RELAYED = {"connection", "transfer-encoding", "date", "set-cookie"}
 
 def relay(exchange, path, authorization, cut=False):
     """With `cut`, Gitea does all that was asked, and the client gets only the start of the answer."""
+    if plain.answered(exchange, path):
+        return
     handler = exchange.handler
     with exchange.hub.gitea.connection() as connection:
         response = _ask(connection, exchange, path, authorization)
