@@ -30,7 +30,7 @@ MOST_CONNECTIONS = 128
 PUSHES_AT_ONCE = 8
 BURST_REQUESTS = 1000
 REQUESTS_PER_SECOND = 50
-"""Each is recorded, so more are slowed down."""
+"""Of those that get an event of their own. More are slowed down."""
 
 Handler = Callable[["Client", Exchange], Awaitable[None]]
 
@@ -73,7 +73,8 @@ class _Connection:
         while isinstance(request := await stream.receive(), h11.Request) and stream.open:
             exchange = self.exchange = Exchange(stream, request)
             try:
-                await client.admit()
+                if not client.office.is_current():
+                    raise Unavailable(UNCONFIRMED.reason)
                 exchange.read_target()
                 await client.handler(client, exchange)
             except ApplianceError as error:
@@ -124,13 +125,12 @@ class Client(Caller):
                     self.broker.reactor.adoptStreamConnection(connection.fileno(), connection.family, factory)
                     self.connections.add(_Connection(self, stream))
 
-    async def admit(self) -> None:
+    async def pace(self) -> None:
         while not self._requests.take(self.office.monotonic()):
             await deferLater(self.broker.reactor, len(self.connections) / REQUESTS_PER_SECOND)
-        if not self.office.is_current():
-            raise Unavailable(UNCONFIRMED.reason)
 
     async def record(self, event: AnyEvent) -> None:
+        await self.pace()
         written: Deferred[str | None] = Deferred()
         self.office.recorder.record(event, written.callback)
         if problem := await written:

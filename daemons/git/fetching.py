@@ -14,9 +14,11 @@ LARGEST_REQUEST = 64 * MIB
 
 
 async def open_for_reading(client: Client, exchange: Exchange, repository: Repository, what: str) -> Remote:
+    """`what` is for the record, and is empty where an earlier event covers the request."""
     binding = client.rights.to_read(repository)
     exchange.relies_on = lambda rights: rights.to_read(repository)
-    await _record(client, repository, what, anonymous=binding is None)
+    if what:
+        await _record(client, repository, what, anonymous=binding is None)
     return Remote(client.broker, client.org_id, repository, binding, READ)
 
 

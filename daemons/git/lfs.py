@@ -106,9 +106,11 @@ async def batch(client: Client, exchange: Exchange, repository: Repository) -> N
         raise Invalid(f"that is not an LFS batch: {error}") from None
     operation = asked.operation
     if operation == "upload":
-        remote = await open_for_writing(client, exchange, repository, "lfs list to upload")
+        remote = await open_for_writing(
+            client, exchange, repository, f"which of {len(asked.objects)} LFS objects it has"
+        )
     else:
-        remote = await open_for_reading(client, exchange, repository, "lfs list")
+        remote = await open_for_reading(client, exchange, repository, f"{len(asked.objects)} LFS objects")
     pushing = bool(client.recall(("push", repository)))
 
     def replaced(offer: _Offer) -> dict[str, Any]:
@@ -128,7 +130,8 @@ async def batch(client: Client, exchange: Exchange, repository: Repository) -> N
 
 
 async def download(client: Client, exchange: Exchange, repository: Repository, oid: str, size: str) -> None:
-    remote = await open_for_reading(client, exchange, repository, f"lfs {oid}")
+    listed = client.recall(("download", repository, client.rights.to_read(repository), oid))
+    remote = await open_for_reading(client, exchange, repository, "" if listed else "1 LFS object")
     action = (await _actions(client, remote, "download", _Pointer(oid, int(size)))).get("download")
     if action is None:
         raise NotFound(f"{repository.short} has no LFS object {oid}")

@@ -46,6 +46,7 @@ async def advertise(mirrors: Mirrors, client: Client, exchange: Exchange, reposi
 
 
 async def receive_pack(mirrors: Mirrors, client: Client, exchange: Exchange, repository: Repository) -> None:
+    await client.pace()
     async with client.push_slots:
         request, body = protocol.Request(), exchange.body()
         async for piece in body:

@@ -66,7 +66,8 @@ def test_an_app_is_checked_and_a_bad_one_replaces_nothing(team):
     team.hub.install(owner, permissions={"contents": "read", "metadata": "read"})
     assert "lacks contents: write" in team.cli(f"repo bind {owner}", check=False).stderr
     assert re.search(rf"{owner} .* lacks contents", lab.run("appliance github status").stdout)
-    holders = lab.run("grep -rl 'PRIVATE KEY' /var/lib/appliance/{keys,git,control,audit} | xargs stat -c '%U %a'")
+    search = f'grep -rlF -- "$(sed -n 3p {APP_KEY})" /var/lib/appliance/{{keys,git,control,audit}} /var/log/appliance'
+    holders = lab.run(f"{search} | xargs stat -c '%U %a'")
     assert holders.stdout == "root 600\n"
 
 

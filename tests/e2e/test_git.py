@@ -104,7 +104,7 @@ def test_nothing_is_pushed_beyond_a_grant_with_any_credential_in_any_mode(team):
     ):
         repo.refused(push)
     team.cli("policy unset egress.mode")
-    assert "read-only" in team.event("git.refuse")["reason"]
+    assert "read-only" in team.event("git.refuse", target=f"github.com/{repo.full_name}/info/refs")["reason"]
 
 
 def test_a_members_grant_is_theirs_alone(team):
