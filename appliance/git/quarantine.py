@@ -1,10 +1,12 @@
 """A push in a throwaway repository that borrows the mirror's objects: what is new in it, and what it changes."""
 
 import struct
+import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import IO, NamedTuple
 
-from appliance.errors import Invalid
+from appliance.errors import Invalid, Unavailable
 from appliance.git.label import LABEL_REF
 from appliance.git.protocol import BRANCHES, TAGS, ZERO, Update, to_text
 from appliance.git.runner import Git, GitFailed
@@ -20,7 +22,7 @@ _TOLERATED = ",".join(
                  "missingEmail", "missingTaggerEntry", "missingNameBeforeEmail", "missingSpaceBeforeEmail",
                  "missingSpaceBeforeDate")
 )  # fmt: skip
-_DIFF = ("diff-tree", "--stdin", "-r", "-z", "--raw", "--no-abbrev", "--no-renames")
+_DIFF = ("diff-tree", "--stdin", "-r", "-z", "--raw", "--no-abbrev", "--no-renames", "--always")
 
 
 class Change(NamedTuple):
@@ -57,7 +59,7 @@ class Quarantine:
         """By ref: the id and kind of what it leads to, through any tags. For a deletion, what it led to."""
         self.rewritten: list[Update] = []
         """Deletions, moved tags, and updates that drop commits."""
-        self._listing: list[str] = []
+        self._listing = git.folder / "listing"
 
     def take(self, pack: IO[bytes], upstream: Collection[str]) -> None:
         """The mirror must hold all that `upstream`, the ids of upstream's refs, reach."""
@@ -68,7 +70,8 @@ class Quarantine:
         try:
             if header:
                 self.git.run("index-pack", "--stdin", "--fix-thin", f"--strict={_TOLERATED}", given=pack)
-            self._listing = self._list([update.new for update in self.updates if update.new != ZERO], upstream)
+            with self._listing.open("wb") as listing:
+                listing.writelines(self._list([update.new for update in self.updates if update.new != ZERO], upstream))
         except GitFailed as error:
             raise Invalid(
                 f"the push is damaged, or needs objects that upstream lacks ({error}); "
@@ -77,21 +80,26 @@ class Quarantine:
         self._describe()
         self.rewritten = list(filter(self._rewrites, self.updates))
 
-    def _list(self, wanted: Iterable[str], had: Iterable[str]) -> list[str]:
+    def _list(self, wanted: Iterable[str], had: Iterable[str]) -> Iterator[bytes]:
+        """As `pack-objects` reads them: first the commits to take deltas against, after a dash, then the objects."""
         revisions = [*wanted, *(f"^{each}" for each in had)]
         arguments = ("rev-list", "--objects-edge", "--topo-order", "--reverse", "--stdin")
         with self.git.reading(*arguments, given=revisions) as output:
-            # The end of a path is all that `pack-objects` uses, to find like files.
-            return [to_text(line[:41] + line[41:][-200:]).removesuffix("\n") for line in output]
+            # The end of a path is all that it uses, to find like files.
+            yield from (line[:41] + line[41:][-200:] for line in output)
+
+    def _described(self, names: Iterable[str]) -> Iterator[tuple[str, str, int]]:
+        for found in self.git.describe(names):
+            if found is None:
+                raise Invalid("the push names an object that neither it nor upstream holds")
+            yield found
 
     def _describe(self) -> None:
         tips = [f"{update.old if update.new == ZERO else update.new}^{{}}" for update in self.updates]
-        new = [line[:40] for line in self._listing if line[0] != "-"]
-        found = [each for each in self.git.describe([*tips, *new]) if each]
-        if len(found) != len(tips) + len(new):
-            raise Invalid("the push names an object that neither it nor upstream holds")
-        self.tips = {update.ref: tip[:2] for update, tip in zip(self.updates, found, strict=False)}
-        self.objects = {object_id: (kind, size) for object_id, kind, size in found[len(tips) :]}
+        with self._listing.open("rb") as listing:
+            found = self._described(chain(tips, (line[:40].decode() for line in listing if line[:1] != b"-")))
+            self.tips = {update.ref: tip[:2] for update, tip in zip(self.updates, found, strict=False)}
+            self.objects = {object_id: (sys.intern(kind), size) for object_id, kind, size in found}
         self.commits = [object_id for object_id, (kind, _) in self.objects.items() if kind == "commit"]
         for update in self.updates:
             if (
@@ -116,26 +124,30 @@ class Quarantine:
 
     def changes(self) -> Iterator[Change]:
         """Of every new commit. A merge changes only what differs from all its parents."""
-        return self._changes(self.commits, "-c", "--root") if self.commits else iter(())
+        return (change for _, change in self._changes(self.commits, "-c", "--root"))
 
     def net_changes(self) -> Iterator[tuple[Update, Change]]:
         """Of each branch that moves, which may be to commits that upstream has had for long."""
-        for update in self.updates:
-            if update.ref.startswith(BRANCHES) and ZERO not in update:
-                yield from ((update, change) for change in self._changes([f"{update.new} {update.old}"]))
+        moved = [update for update in self.updates if update.ref.startswith(BRANCHES) and ZERO not in update]
+        for position, change in self._changes([f"{update.new} {update.old}" for update in moved]):
+            yield moved[position], change
 
-    def _changes(self, commits: Sequence[str], *options: str) -> Iterator[Change]:
-        with self.git.reading(*_DIFF, *options, given=commits) as output:
-            fields, commit = _fields(output), ""
+    def _changes(self, compared: Sequence[str], *options: str) -> Iterator[tuple[int, Change]]:
+        if not compared:
+            return
+        with self.git.reading(*_DIFF, *options, given=compared) as output:
+            fields, position = _fields(output), -1
             for count, field in enumerate(fields):
                 if count > MOST_CHANGES:
                     raise Invalid(f"a push may change at most {MOST_CHANGES:,} files in all; push older commits first")
                 if not field.startswith(":"):
-                    commit = field
+                    position += 1
+                    if field != compared[position][:40]:
+                        raise Unavailable("git did not compare every commit in turn")
                     continue
                 words = field.split()
                 *earlier, blob = words[len(words) // 2 : -1]
-                yield Change(commit, next(fields), blob, tuple(earlier))
+                yield position, Change(compared[position][:40], next(fields), blob, tuple(earlier))
 
     def write_labels(self, parent: str | None, labels: Sequence[tuple[list[str], bytes]], when: int) -> str:
         """Commit each label as the note of its subjects, after what that note already holds. Return the commit."""
@@ -160,10 +172,9 @@ class Quarantine:
 
     def write_pack(self, target: IO[bytes], label: Update) -> None:
         """The objects that were listed, and the label's. The pack that the client sent is never passed on."""
-        listing = self._listing + self._list([label.new], [label.old] if label.old != ZERO else [])
-        # Bases first, or the objects before them would not be matched against them.
-        listing.sort(key=lambda line: line[0] != "-")
-        self.git.write(target, "pack-objects", "--stdout", "--quiet", "--delta-base-offset", given=listing)
+        with self.git.scratch() as listing, self._listing.open("rb") as judged:
+            listing.writelines(chain(self._list([label.new], [label.old] if label.old != ZERO else []), judged))
+            self.git.write(target, "pack-objects", "--stdout", "--quiet", "--delta-base-offset", given=listing)
 
     def write_snapshot(self, target: IO[bytes], commit: str) -> None:
         """One commit and its tree. An archive would leave out whatever the push's own attributes say."""

@@ -159,7 +159,7 @@ class Landing:
         mirror, remote, quarantine = self._mirror, self._remote, self._quarantine
         for _ in range(ATTEMPTS):
             parent = (await require_current(mirror, remote, quarantine.updates)).get(LABEL_REF)
-            await mirror.catch_up(remote, [parent] if parent else [])
+            await mirror.catch_up(remote, [parent] if parent else [], self._answer.say)
             noted = await self._broker.in_thread(partial(self._prepare, parent, labels, pack), quarantine.git.job)
             updates = [*quarantine.updates, noted]
             try:

@@ -8,7 +8,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -50,10 +50,6 @@ class Mirror:
         self._tips_file.touch()
         self._recent = [tip for tip in self._tips_file.read_text().split() if len(tip) == len(ZERO)]
 
-    @property
-    def empty(self) -> bool:
-        return not self._recent
-
     async def refs(self, remote: Remote, seconds: float = FRESH_SECONDS) -> dict[str, str]:
         """Upstream's, as they were at most that long ago. A push states what it replaces, so a stale view fails it."""
         asked = time.monotonic()
@@ -67,7 +63,7 @@ class Mirror:
         refs = self._refs | {update.ref: update.new for update in updates}
         self._refs, self.refs_as_of = {ref: tip for ref, tip in refs.items() if tip != ZERO}, time.monotonic()
 
-    async def catch_up(self, remote: Remote, tips: Collection[str]) -> None:
+    async def catch_up(self, remote: Remote, tips: Collection[str], say: Callable[[str], None]) -> None:
         if self._present.issuperset(tips):
             return
         async with self._adding:
@@ -77,6 +73,8 @@ class Mirror:
             self._present.update(each[0] for each in found if each)
             if missing := set(tips) - self._present:
                 had = self._present & {*tips, *self._recent}
+                if not had:
+                    say("appliance: fetching this repository's history once, to judge pushes against")
                 with self._broker.storage.file() as pack:
                     await self._broker.storage.spool(remote.fetch(missing, had), pack, math.inf, "a repository")
                     await self._add(pack, missing)

@@ -145,9 +145,7 @@ class Push:
         # Once as it came, and once as it is forwarded.
         self.broker.storage.require_room(2 * os.fstat(pack.fileno()).st_size)
         tips = set((await require_current(mirror, remote, self.updates)).values())
-        if mirror.empty and tips:
-            self.answer.say("appliance: fetching this repository's history once, to judge pushes against")
-        await mirror.catch_up(remote, tips)
+        await mirror.catch_up(remote, tips, self.answer.say)
         await self.broker.in_thread(lambda: quarantine.take(pack, tips), quarantine.git.job)
         self.event.commits = len(quarantine.commits)
 

@@ -112,3 +112,21 @@ def test_the_approver_is_shown_the_patch_up_to_a_limit(repos):
     assert "first line" not in names
     assert "the message" not in names
     assert quarantine.show(50, patches=True).endswith("[The rest is left out.]\n")
+
+
+def test_each_change_is_given_to_its_own_commit_and_branch(repos):
+    start, first = repos.id("HEAD"), repos.commit({"a": "1"})
+    repos.publish(f"{start}:refs/heads/far", f"{first}:refs/heads/near")
+    repos.git("checkout", "-q", "-b", "side", start)
+    side, _ = repos.commit({"s": "1"}), repos.commit({})
+    repos.git("merge", "-q", "main", "-m", "clean")
+    same, last = repos.id("HEAD"), repos.commit({"b": "1"})
+    repos.publish(f"{start}:refs/heads/empty")
+    empty = repos.git("commit-tree", f"{start}^{{tree}}", "-p", start, "-m", "x").decode().strip()
+    quarantine = repos.quarantine({"refs/heads/empty": empty, "refs/heads/far": last, "refs/heads/near": last})
+    assert same in quarantine.commits
+    assert [change[:2] for change in quarantine.changes()] == [(side, "s"), (last, "b")]
+    assert [(update.ref[11:], change.path) for update, change in quarantine.net_changes()] == [
+        *(("far", path) for path in "abs"),
+        *(("near", path) for path in "bs"),
+    ]
