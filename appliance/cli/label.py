@@ -73,12 +73,17 @@ def verify(commit: str, key: str | None, as_json: bool) -> None:
         fetch = f"git fetch origin +{LABEL_REF}:{LABEL_REF}"
         raise NotFound(f"this clone has no label for {name}; git fetches labels only when asked: {fetch}")
     statements, others = labels.verify(_git("cat-file", "blob", note.decode().strip()) or b"", name, verifier)
+    brought = any(name in statement.predicate.commits for statement in statements)
     if as_json:
         print_json(msgspec.to_builtins(statements))
-        return
-    click.echo(f"{name}: verified, signed by {inert(labels.key_name(verifier))}")
-    for statement in statements:
-        click.echo()
-        print_columns(_rows(name, statement.predicate))
-    if others:
-        click.echo(f"\nNot checked: {len(others)} more, under other keys.")
+    else:
+        click.echo(
+            f"{name}: {'verified' if brought else 'origin unknown'}, signed by {inert(labels.key_name(verifier))}"
+        )
+        for statement in statements:
+            click.echo()
+            print_columns(_rows(name, statement.predicate))
+        if others:
+            click.echo(f"\nNot checked: {len(others)} more, under other keys.")
+    if not brought:
+        raise NotFound(f"{name} did not come through the broker: it was upstream before these pushes moved a ref")

@@ -119,8 +119,8 @@ class _Fields(Visitor):
         self.repositories: list[str] = []
 
     def enter_field(self, node: FieldNode, *_: object) -> None:
-        if node.name.value == "tempCloneToken":
-            raise Forbidden("tempCloneToken is refused: it is a credential, and git needs none here")
+        if node.name.value in ("tempCloneToken", "tarballUrl", "zipballUrl"):
+            raise Forbidden(f"{node.name.value} is refused: it is a credential, and git needs none here")
         if node.name.value == "repository":
             given = {
                 each.name.value: value_from_ast_untyped(each.value, self._variables) for each in node.arguments or ()

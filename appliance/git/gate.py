@@ -16,12 +16,16 @@ from appliance.git.protocol import BRANCHES, PUSHABLE, TAGS, ZERO, Update
 from appliance.git.quarantine import Change, Quarantine
 from appliance.git.secrets import PIECE_BYTES, Scanner, Secret
 from appliance.git.survey import MOST_KEPT, Survey, is_workflow
-from appliance.policy.git import Action, Command, Grant, Rights, mend
+from appliance.policy.git import Action, Command, Grant, Rights
 from appliance.text import inert
 
 SHOWN_PER_CHECK = 20
 MOST_TIPS_CHECKED = 20
 _SHORTEST_MASKED = 6
+_REWRITE_IT = (
+    "take it out of that commit (`git commit --amend`, or `git rebase -i`), since removing it in a later one leaves "
+    "it in the history"
+)
 
 
 class Finding(NamedTuple):
@@ -85,7 +89,7 @@ class Judge:
 
     def findings(self) -> list[Finding]:
         gate = self.rights.gate
-        survey = Survey(self.quarantine, self.rights.rules if gate else None)
+        survey = Survey(self.quarantine, self.rights.rules if gate else None, list(self._moved_branches()))
         self.touches_workflows = survey.touches_workflows()
         found = _capped(self._beyond_grant(survey))
         checks = {
@@ -114,21 +118,38 @@ class Judge:
             text = text.replace(line, "[secret]") if len(line) >= _SHORTEST_MASKED else text
         return text
 
+    def fork_point(self, commit: str) -> str | None:
+        """Where it left the default branch, or that branch's tip if it never was on it."""
+        default = self.quarantine.upstream.get(self.default_branch() or "")
+        return default and (self.quarantine.merge_base(default, commit) or default)
+
+    def _moved_branches(self) -> Iterator[Update]:
+        """A new protected branch counts as moved from the default one."""
+        for update in self.quarantine.updates:
+            if update.ref.startswith(BRANCHES) and ZERO not in update:
+                yield update
+            elif (
+                update.old == ZERO != update.new
+                and self.is_protected(update.ref)
+                and (base := self.fork_point(update.new))
+            ):
+                yield update._replace(old=base)
+
     def _beyond_grant(self, survey: Survey) -> Iterator[Finding]:
         refuse = partial(Finding, "grant", "block")
         for update in () if self.grant.rewrite else self.quarantine.rewritten:
             kind = "tag" if update.ref.startswith(TAGS) else "default branch" if self._is_default(update.ref) else None
             if kind:
                 text = f"{_rewriting(update)} the {kind} {_short(update.ref)} needs a grant of its own"
-                yield refuse(text, mend(self.repository, "--rewrite"))
+                yield refuse(text, self.rights.mend(self.repository, Grant(True, rewrite=True)))
         for change in () if self.grant.workflows else self._watched_changes(survey, is_workflow):
             text = f"{_place(change)}: changing CI workflows needs a grant of its own"
-            yield refuse(text, mend(self.repository, "--workflows"))
+            yield refuse(text, self.rights.mend(self.repository, Grant(True, workflows=True)))
 
     def _is_default(self, ref: str) -> bool:
         return ref.startswith(BRANCHES) and ref == self.default_branch()
 
-    def _is_protected(self, ref: str) -> bool:
+    def is_protected(self, ref: str) -> bool:
         patterns = self.rights.rules.branches
         return ref.startswith(BRANCHES) and any(fnmatchcase(ref.removeprefix(BRANCHES), each) for each in patterns)
 
@@ -137,12 +158,12 @@ class Judge:
         yield from (change for change in survey.watched.values() if wanted(change.path))
         for ref, changes in survey.arriving.items():
             arriving = [change for change in changes.values() if wanted(change.path)]
-            if arriving and (self._is_protected(ref) or self._is_default(ref)):
+            if arriving and (self.is_protected(ref) or self._is_default(ref)):
                 yield from arriving
 
     def _branches(self, _: Survey, finding: Callable[..., Finding]) -> Iterator[Finding]:
         for update in self.quarantine.updates:
-            if self._is_protected(update.ref):
+            if self.is_protected(update.ref):
                 text = f"{_short(update.ref)} is a protected branch"
                 yield finding(text, "push to another branch, and open a pull request")
 
@@ -193,18 +214,15 @@ class Judge:
             if key not in found or rank < found[key][0]:
                 found[key] = (rank, name, secret)
             if len(found) > MOST_KEPT:
-                raise Unavailable(f"it has over {MOST_KEPT} secrets, the first in {self._where(survey, name)}")
+                yield finding(f"there are over {MOST_KEPT:,} secrets, so the scan stopped", _REWRITE_IT)
+                break
         # What the upstream version of a file holds has leaked already, and would stop every later edit of it.
         earlier = {each for _, name, _ in found.values() if name in places for each in places[name].earlier}
         upstream = list(earlier - self.quarantine.objects.keys() - {ZERO})
         leaked = {secret.value for _, secret in in_objects(upstream)} if upstream else set()
         for _, name, secret in sorted(found.values(), key=lambda each: (each[0], each[2].line)):
             if secret.value not in leaked:
-                yield finding(
-                    f"{self._where(survey, name)}, line {secret.line}: a secret ({secret.kind})",
-                    "take it out of that commit (`git commit --amend`, or `git rebase -i`), since removing it in a "
-                    "later one leaves it in the history",
-                )
+                yield finding(f"{self._where(survey, name)}, line {secret.line}: a secret ({secret.kind})", _REWRITE_IT)
 
     def _commands(self, _: Survey, finding: Callable[..., Finding]) -> Iterator[Finding]:
         pushed = (

@@ -2,13 +2,13 @@
 
 import struct
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import IO, NamedTuple
 
 from appliance.errors import Invalid, Unavailable
 from appliance.git.label import LABEL_REF
-from appliance.git.protocol import BRANCHES, TAGS, ZERO, Update, to_text
+from appliance.git.protocol import TAGS, ZERO, Update, to_text
 from appliance.git.runner import Git, GitFailed
 
 MOST_OBJECTS = 1_000_000
@@ -51,6 +51,7 @@ class Quarantine:
     def __init__(self, git: Git, updates: Sequence[Update]) -> None:
         self.git = git
         self.updates = updates
+        self.upstream: Mapping[str, str] = {}
         self.objects: dict[str, tuple[str, int]] = {}
         """The kind and size of all that upstream's refs do not reach yet. Nothing else is ever forwarded."""
         self.commits: list[str] = []
@@ -61,8 +62,9 @@ class Quarantine:
         """Deletions, moved tags, and updates that drop commits."""
         self._listing = git.folder / "listing"
 
-    def take(self, pack: IO[bytes], upstream: Collection[str]) -> None:
-        """The mirror must hold all that `upstream`, the ids of upstream's refs, reach."""
+    def take(self, pack: IO[bytes], upstream: Mapping[str, str]) -> None:
+        """The mirror must hold all that upstream's refs reach."""
+        self.upstream = upstream
         pack.seek(0)
         header = pack.read(12)
         if len(header) == 12 and struct.unpack("!8xI", header)[0] > MOST_OBJECTS:
@@ -71,7 +73,9 @@ class Quarantine:
             if header:
                 self.git.run("index-pack", "--stdin", "--fix-thin", f"--strict={_TOLERATED}", given=pack)
             with self._listing.open("wb") as listing:
-                listing.writelines(self._list([update.new for update in self.updates if update.new != ZERO], upstream))
+                listing.writelines(
+                    self._list([update.new for update in self.updates if update.new != ZERO], {*upstream.values()})
+                )
         except GitFailed as error:
             raise Invalid(
                 f"the push is damaged, or needs objects that upstream lacks ({error}); "
@@ -112,23 +116,24 @@ class Quarantine:
     def _rewrites(self, update: Update) -> bool:
         if update.old in (ZERO, update.new):
             return False
-        if update.new == ZERO or update.ref.startswith(TAGS):
-            return True
-        try:
-            self.git.run("merge-base", "--is-ancestor", update.old, update.new)
-        except GitFailed as error:
-            if error.exit_status != 1:
-                raise
-            return True
-        return False
+        return (
+            update.new == ZERO or update.ref.startswith(TAGS) or self.merge_base(update.old, update.new) != update.old
+        )
 
     def changes(self) -> Iterator[Change]:
         """Of every new commit. A merge changes only what differs from all its parents."""
         return (change for _, change in self._changes(self.commits, "-c", "--root"))
 
-    def net_changes(self) -> Iterator[tuple[Update, Change]]:
-        """Of each branch that moves, which may be to commits that upstream has had for long."""
-        moved = [update for update in self.updates if update.ref.startswith(BRANCHES) and ZERO not in update]
+    def merge_base(self, one: str, other: str) -> str | None:
+        try:
+            return self.git.run("merge-base", one, other).decode().strip()
+        except GitFailed as error:
+            if error.exit_status != 1:
+                raise
+            return None
+
+    def net_changes(self, moved: Sequence[Update]) -> Iterator[tuple[Update, Change]]:
+        """From one commit to another, both of which upstream may have had for long."""
         for position, change in self._changes([f"{update.new} {update.old}" for update in moved]):
             yield moved[position], change
 
@@ -180,25 +185,3 @@ class Quarantine:
         """One commit and its tree. An archive would leave out whatever the push's own attributes say."""
         listing = self.git.run("rev-list", "--objects", "--no-object-names", "--no-walk", commit).decode().split()
         self.git.write(target, "pack-objects", "--stdout", "--quiet", "--window=0", given=listing)
-
-    def show(self, most_bytes: int, patches: bool) -> str:
-        """The newest commits, for the person who decides."""
-        if not self.commits:
-            return ""
-        options = ("--stdin", "--root", "--always", "-r", "--no-renames", "--stat=200")
-        detail = (
-            ("--cc", "--patch", "--pretty=medium")
-            if patches
-            else (
-                "--diff-merges=first-parent",
-                "--pretty=format:commit %H",
-            )
-        )
-        try:
-            with self.git.reading("diff-tree", *options, *detail, given=self.commits[::-1]) as output:
-                text = output.read(most_bytes)
-                if output.read(1):
-                    raise OverflowError
-        except OverflowError:
-            text += b"\n[The rest is left out.]\n"
-        return text.decode(errors="replace")

@@ -131,7 +131,7 @@ class Git:
                     git.kill()
             if git.returncode:
                 errors.seek(0)
-                said = errors.read(1000).decode(errors="replace").replace(str(self.folder), "").strip()
+                said = errors.read(1000).decode(errors="replace").replace(str(self.folder.parents[1]), "").strip()
                 if git.returncode < 0 or "out of memory" in said.lower():
                     limits = f"{STEP_SECONDS // 60} minutes and {MOST_MEMORY >> 20} MB of memory"
                     raise Unavailable(f"git {arguments[0]} was stopped: each step may take {limits}")

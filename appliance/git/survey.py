@@ -7,6 +7,7 @@ from itertools import chain
 
 from pathspec import GitIgnoreSpec
 
+from appliance.git.protocol import Update
 from appliance.git.quarantine import Change, Quarantine
 from appliance.policy.git import GateRules
 
@@ -31,7 +32,7 @@ def is_workflow(path: str) -> bool:
 
 
 class Survey:
-    def __init__(self, quarantine: Quarantine, rules: GateRules | None) -> None:
+    def __init__(self, quarantine: Quarantine, rules: GateRules | None, moved: Sequence[Update]) -> None:
         """With no rules, as when the gate is off, only workflows are looked for."""
         self._quarantine = quarantine
         self._listed = matcher((*rules.paths, *ALWAYS_WATCHED), True) if rules else None
@@ -40,14 +41,15 @@ class Survey:
         """Where each new blob first appears; at a path that is scanned, if it ever is at one."""
         self.watched = self._watched(self._placed(quarantine.changes()) if rules else quarantine.changes())
         by_ref: dict[str, list[Change]] = {}
-        for update, change in quarantine.net_changes():
+        for update, change in quarantine.net_changes(moved):
             if change.path not in self.watched and self._is_watched(change.path):
                 by_ref.setdefault(update.ref, []).append(change)
         self.arriving = {ref: self._watched(changes) for ref, changes in by_ref.items()}
         """By branch: what it gets from commits that are upstream already, as by a merge or a fast-forward."""
 
     def _is_watched(self, path: str) -> bool:
-        return is_workflow(path) or bool(self._listed and self._listed(path))
+        # A watched folder may be a submodule or a link.
+        return is_workflow(path) or bool(self._listed and (self._listed(path) or self._listed(f"{path}/")))
 
     def _placed(self, changes: Iterable[Change]) -> Iterable[Change]:
         for change in changes:

@@ -13,9 +13,15 @@ def _quoted(text: str) -> str:
 def _host_sections(host: str) -> list[str]:
     name, port = dialled(host)
     aliases = [f"https://{host}/", f"https://git@{host}/", f"git://{name}/", f"git@{name}:", f"ssh://git@{name}/"]
-    aliases += [f"ssh://git@{name}:22/", *([f"https://{name}:443/"] if port == 443 else [])]
+    aliases += [
+        f"ssh://git@{name}:22/",
+        f"git+ssh://git@{name}/",
+        f"ssh://{name}/",
+        f"{name}:",
+        *([f"https://{name}:443/"] if port == 443 else []),
+    ]
     if host == GITHUB:
-        aliases += [f"https://www.{GITHUB}/", f"ssh://git@ssh.{GITHUB}:443/"]
+        aliases += [f"https://www.{GITHUB}/", "https://GitHub.com/", f"ssh://git@ssh.{GITHUB}:443/"]
     # The host's name stays in the address, since gh finds its repository by it. Only the scheme changes.
     return [
         f'[url "http://{host}/"]',

@@ -1,5 +1,6 @@
 """Which repositories a workspace may fetch and push, and what the gate asks of a push."""
 
+import shlex
 from hashlib import sha256
 from typing import Literal, Self
 
@@ -7,6 +8,7 @@ import msgspec
 
 from appliance.errors import Forbidden
 from appliance.git.names import GITHUB, Repository, shortened
+from appliance.policy.egress import Subject
 
 Action = Literal["warn", "hold", "block"]
 CHECKS = ("secrets", "branches", "force", "paths", "size", "commands")
@@ -76,15 +78,18 @@ class Rights(msgspec.Struct, frozen=True):
     gate: Gate | None
     rules: GateRules
     mounted_token: bool
+    member: str = ""
+    """The owner's email. The operator has none."""
 
     @classmethod
-    def of(cls, policy: GitPolicy, member_id: str, workspace_id: str) -> Self:
-        member, throwaway = policy.members[member_id], workspace_id in policy.throwaways
+    def of(cls, policy: GitPolicy, subject: Subject) -> Self:
+        member, throwaway = policy.members[subject.member_id], subject.workspace_id in policy.throwaways
         grants = {
             name: Grant() if throwaway else policy.grants.get(name, Grant()) | member.grants.get(name, Grant())
             for name in policy.grants.keys() | member.grants.keys()
         }
-        return cls(policy.bindings, grants, member.gate, policy.rules, member.mounted_token and not throwaway)
+        email = subject.actor if subject.member_id else ""
+        return cls(policy.bindings, grants, member.gate, policy.rules, member.mounted_token and not throwaway, email)
 
     def version(self) -> str:
         return "sha256:" + sha256(msgspec.json.encode(self, order="sorted")).hexdigest()
@@ -115,19 +120,22 @@ class Rights(msgspec.Struct, frozen=True):
             raise Forbidden(self.why_not_granted(repository))
         grant = self.grants[str(repository)]
         if not grant.write:
-            raise Forbidden(f"{repository.short} is granted read-only; {mend(repository)}")
+            raise Forbidden(f"{repository.short} is granted read-only; {self.mend(repository, Grant(True))}")
         return binding, grant
 
     def why_not_granted(self, repository: Repository) -> str:
         """The same whether or not it exists, and whoever else has it."""
         if repository.account in self.bindings:
-            return f"{repository.short} is not granted to you; {mend(repository)}"
+            return f"{repository.short} is not granted to you; {self.mend(repository, Grant(True))}"
         owner = shortened(repository.account)
         return (
             f"{repository.short} is not granted to you, and {owner} is not one of this organisation's repository "
             f"owners; the operator can make it one with `appliance repo bind {owner}`"
         )
 
-
-def mend(repository: Repository, option: str = "") -> str:
-    return f"an admin can change that with `appliance repo grant {repository.short}{option and ' ' + option}`"
+    def mend(self, repository: Repository, wanted: Grant) -> str:
+        """A command that gives this member that much more, takes nothing away, and opens nothing to others."""
+        grant = self.grants.get(str(repository), Grant()) | wanted
+        options = [f"--member {shlex.quote(self.member)}"] * bool(self.member)
+        options += ["--rewrite"] * grant.rewrite + ["--workflows"] * grant.workflows
+        return f"an admin can change that with `{' '.join(['appliance repo grant', repository.short, *options])}`"

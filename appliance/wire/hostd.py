@@ -237,6 +237,8 @@ class App(Message):
 class Token(Message):
     value: str
     expires: float
+    short: bool
+    """Whether it lacks a permission or a repository that was asked for, because the App does."""
 
 
 class Listeners(Message):

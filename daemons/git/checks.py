@@ -2,6 +2,7 @@
 
 import socket
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 
 import msgspec
@@ -9,20 +10,21 @@ from twisted.internet.task import deferLater
 
 from appliance.approvals import MOST_PENDING_PER_WORKSPACE
 from appliance.audit.events.git import PushHeld, PushJudged
-from appliance.errors import Unavailable
+from appliance.errors import Forbidden, Unavailable
 from appliance.git.gate import Finding, Judge, Ran
+from appliance.git.preview import preview
 from appliance.git.protocol import ZERO
 from appliance.git.quarantine import Quarantine
 from appliance.policy.git import Command
 from appliance.text import inert, inert_lines
-from appliance.wire.git import CHECKS, AskApproval, CheckRan, RunCheck, Standing
+from appliance.wire.calls import Done
+from appliance.wire.git import CHECKS, AskApproval, CheckRan, RunCheck, SpendApproval, Standing
 from daemons.git.client import Client
 from daemons.git.sideband import PushAnswer, Refused
 
 HOLD_SECONDS = 8 * 3600
 POLL_SECONDS = 0.5
 REMINDER_SECONDS = 20
-LARGEST_DIFF = 256 << 10
 _SETTING_UP_SECONDS = 900
 _WORDS = {"warn": "warning", "hold": "needs approval", "block": "refused"}
 
@@ -59,17 +61,33 @@ def _summary(client: Client, judge: Judge, held: list[Finding]) -> str:
     refs = ", ".join(described(*update) for update in updates[:3]) + (
         f" and {len(updates) - 3} more" if updates[3:] else ""
     )
-    asker = f"workspace {client.subject.workspace} ({client.subject.actor})"
     checks = ", ".join(dict.fromkeys(each.check for each in held))
-    # The webhook quotes it between backticks.
-    return inert(f"{asker} asks to push {refs} to {judge.repository.short}; held by: {checks}").replace("`", "'")
+    return asking(client, f"push {refs} to {judge.repository.short}; held by: {checks}")
 
 
 def _detail(judge: Judge, findings: list[Finding]) -> str:
-    changes = judge.quarantine.show(LARGEST_DIFF, patches=not judge.secrets)
-    left_out = "Only names are shown, since the push holds a secret." if judge.secrets else ""
-    refs = "\n".join(map(inert, judge.quarantine.updates))
-    return inert_lines("\n\n".join(filter(None, [explained(findings), refs, left_out, judge.masked(changes)])))
+    changes = preview(judge)
+    return inert_lines(f"{judge.masked(explained(findings))}\n\n{changes}")
+
+
+async def ask_approval(client: Client, subject: object, summary: str, detail: str | None = None) -> Standing:
+    """With a `detail`, a request is made if none stands for exactly this subject."""
+    verb = AskApproval(client.subject.workspace_id, sha256(msgspec.json.encode(subject)).hexdigest(), summary, detail)
+    standing = await client.broker.in_thread(lambda: CHECKS.ask(verb, Standing, timeout=10))
+    if standing.state == "none" and detail is not None:
+        raise Forbidden(
+            f"it needs approval, and this workspace already has {MOST_PENDING_PER_WORKSPACE} requests waiting"
+        )
+    return standing
+
+
+async def spend_approval(client: Client, request: str) -> None:
+    await client.broker.in_thread(lambda: CHECKS.ask(SpendApproval(request), Done))
+
+
+def asking(client: Client, wish: str) -> str:
+    # The webhook quotes it between backticks.
+    return inert(f"workspace {client.subject.workspace} ({client.subject.actor}) asks to {wish}").replace("`", "'")
 
 
 async def await_approval(
@@ -78,18 +96,11 @@ async def await_approval(
     """An approval is for this repository, these refs, these ids and these findings, and for nothing else."""
     broker, held = client.broker, [each for each in findings if each.action == "hold"]
     exact = [ascii(tuple(update)) for update in sorted(judge.quarantine.updates)]
-    subject = sha256(msgspec.json.encode([event.repository, exact, sorted(map(str, held))])).hexdigest()
     summary = _summary(client, judge, held)
-
-    async def ask(detail: str | None = None) -> Standing:
-        verb = AskApproval(client.subject.workspace_id, subject, summary, detail)
-        return await broker.in_thread(lambda: CHECKS.ask(verb, Standing, timeout=10))
-
+    ask = partial(ask_approval, client, [event.repository, exact, sorted(map(str, held))], summary)
     standing = await ask()
     if standing.state == "none":
         standing = await ask(await broker.in_thread(lambda: _detail(judge, findings), judge.quarantine.git.job))
-    if standing.state == "none":
-        raise Refused(f"it needs approval, and this workspace already has {MOST_PENDING_PER_WORKSPACE} pushes waiting")
     request, began, reminded = standing.request, broker.reactor.seconds(), 0
     if standing.state == "pending":
         fields = {name: getattr(event, name) for name in ("push", "repository", "refs", "findings")}

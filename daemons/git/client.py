@@ -14,20 +14,24 @@ from twisted.internet.task import deferLater
 from appliance.audit.events import AnyEvent
 from appliance.audit.events.git import GitFlood, GitRefused
 from appliance.errors import ApplianceError, Forbidden, Unavailable
+from appliance.git.names import Repository
 from appliance.policy.egress import Subject
 from appliance.policy.git import Rights
 from appliance.rates import Allowance
+from appliance.wire.codec import peer_pid
 from daemons.common.brokers import Caller
 from daemons.common.tenants import UNCONFIRMED, Gateway, Office
 from daemons.git.broker import Broker
 from daemons.git.exchange import Exchange
 from daemons.git.mounts import MountedTokens
-from daemons.git.streams import HttpStream
+from daemons.git.streams import SILENT_SECONDS, HttpStream
 
 log = logging.getLogger(__name__)
 
 MOST_CONNECTIONS = 128
 PUSHES_AT_ONCE = 8
+HOOK_SECONDS = 8 * 3600
+"""How long git may take between asking for the refs and pushing."""
 BURST_REQUESTS = 1000
 REQUESTS_PER_SECOND = 50
 """Of those that get an event of their own. More are slowed down."""
@@ -36,8 +40,10 @@ Handler = Callable[["Client", Exchange], Awaitable[None]]
 
 
 class _Connection:
-    def __init__(self, client: "Client", stream: HttpStream) -> None:
+    def __init__(self, client: "Client", stream: HttpStream, process: int | None) -> None:
         self._client = client
+        self._process = process
+        self.about_to_push: Repository | None = None
         self._stream = stream
         self.exchange: Exchange | None = None
         self._task = Deferred.fromCoroutine(self._serve())
@@ -71,7 +77,7 @@ class _Connection:
     async def _serve(self) -> None:
         stream, client = self._stream, self._client
         while isinstance(request := await stream.receive(), h11.Request) and stream.open:
-            exchange = self.exchange = Exchange(stream, request)
+            exchange = self.exchange = Exchange(stream, request, self._process)
             try:
                 if not client.office.is_current():
                     raise Unavailable(UNCONFIRMED.reason)
@@ -86,7 +92,8 @@ class _Connection:
             except Exception:
                 log.exception("unexpected failure")
                 self._fail(exchange, Unavailable("the git broker failed; its log on the host has the details"))
-            self.exchange = None
+            self.exchange, self.about_to_push = None, exchange.about_to_push
+            stream.patience = HOOK_SECONDS if self.about_to_push else SILENT_SECONDS
             # A client that is still sending would not see the answer if the connection were closed under it.
             async for _ in stream.body():
                 pass
@@ -114,7 +121,7 @@ class Client(Caller):
         self._mounted.follow(self.rights)
 
     def _current_rights(self) -> Rights:
-        return Rights.of(self.gateway.broker_policy, self.subject.member_id, self.subject.workspace_id)
+        return Rights.of(self.gateway.broker_policy, self.subject)
 
     def take(self, listener: str, connection: socket.socket) -> None:
         with connection:
@@ -123,7 +130,7 @@ class Client(Caller):
                 with suppress(OSError):
                     factory = Factory.forProtocol(lambda: stream)
                     self.broker.reactor.adoptStreamConnection(connection.fileno(), connection.family, factory)
-                    self.connections.add(_Connection(self, stream))
+                    self.connections.add(_Connection(self, stream, peer_pid(connection) if listener == "gh" else None))
 
     async def pace(self) -> None:
         while not self._requests.take(self.office.monotonic()):
@@ -140,6 +147,10 @@ class Client(Caller):
         if not self.folder.absorbs((target, reason), "deny", self.office.monotonic()):
             event = GitRefused(**self.identity, outcome="deny", reason=reason, target=target)
             self.folder.write((target, reason), event)
+
+    def is_pushing(self, repository: Repository) -> bool:
+        """git asks for the refs, and keeps that connection open while its hook uploads LFS objects."""
+        return any(connection.about_to_push == repository for connection in self.connections)
 
     def remember(self, key: Any, value: Any, seconds: float) -> None:
         self.notes[key] = (self.office.monotonic() + seconds, value)

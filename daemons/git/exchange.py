@@ -8,7 +8,7 @@ import h11
 import msgspec
 
 from appliance.errors import ApplianceError, Invalid
-from appliance.git.names import parse_git_host
+from appliance.git.names import Repository, parse_git_host
 from appliance.policy.git import Rights
 from daemons.git.streams import HttpStream, read_up_to
 
@@ -28,8 +28,11 @@ def only(headers: Headers, *names: str) -> dict[str, str]:
 
 
 class Exchange:
-    def __init__(self, stream: HttpStream, request: h11.Request) -> None:
+    def __init__(self, stream: HttpStream, request: h11.Request, process: int | None) -> None:
         self._stream = stream
+        self.process = process
+        """Which one asks, if it used the socket. It tells calls apart, and is no identity."""
+        self.about_to_push: Repository | None = None
         self.method = request.method.decode()
         self.headers = headers_of(request)
         self._target = request.target.decode("latin-1")

@@ -15,13 +15,12 @@ from appliance.git.names import Repository, api_root, repository_at
 from appliance.policy.git import Rights
 from daemons.git.client import Client
 from daemons.git.exchange import Exchange, only
-from daemons.git.tokens import API_READ, API_WRITE, Scope
+from daemons.git.tokens import API_READ, API_WRITE, MOST_REPOSITORIES, Scope
 from daemons.git.upstream import Reply
 
 LARGEST_ANSWER = 16 * MIB
-MOST_REPOSITORIES = 500
-"""GitHub's limit for one token."""
-_LAST_USED_SECONDS = 3600
+_NAMED_SECONDS = 1800
+_MOST_NAMED = 10
 _IN_REPOSITORY = re.compile(r"/repos/([^/]+/[^/]+)(?:/(.*))?")
 _ASKED = ("accept", "content-type", "graphql-features", "if-none-match", "range", "time-zone", "x-github-api-version")
 _ANSWERED = (
@@ -42,22 +41,27 @@ def route(rights: Rights, exchange: Exchange) -> tuple[str, str] | None:
     return None
 
 
-def _scope(client: Client, host: str, named: list[Repository], writes: bool) -> Scope | None:
-    """A call that names no granted repository, as one by node id, is about the owner of the last that did."""
+def _lately_named(client: Client, exchange: Exchange, host: str, named: list[Repository]) -> list[Repository]:
+    """A call by node id names no repository. It is about those that the same run of gh has named, latest first."""
+    key = ("gh", host, exchange.process)
+    granted = [each for each in [*named, *(client.recall(key) or ())] if client.rights.to_read(each)]
+    granted = list(dict.fromkeys(granted))[:_MOST_NAMED]
+    if granted and exchange.process:
+        client.remember(key, granted, _NAMED_SECONDS)
+        client.remember(("gh", host), granted[0].account, _NAMED_SECONDS)
+    return [each for each in granted if each in named] or granted
+
+
+def _scope(client: Client, host: str, about: list[Repository], writes: bool) -> Scope | None:
+    """With nothing to go by, it covers all that is granted of one owner: the last that was used."""
     rights = client.rights
-    granted = [each for each in named if rights.to_read(each)]
-    if granted:
-        client.remember(("gh", host), granted[0], _LAST_USED_SECONDS)
-    last: Repository | None = client.recall(("gh", host))
-    accounts = [last.account] if last else []
-    for account in [*accounts, *sorted(each for each in rights.bindings if each.startswith(f"{host}/"))]:
+    others = [client.recall(("gh", host)), *sorted(each for each in rights.bindings if each.startswith(f"{host}/"))]
+    for account in [each.account for each in about] or filter(None, others):
         names = rights.granted_in(account, writes)
-        names = tuple(sorted({each.name for each in granted if each.account == account}.intersection(names))) or names
-        if len(names) > MOST_REPOSITORIES:
-            names = (last.name,) if last and last.name in names else names[:MOST_REPOSITORIES]
+        names = tuple(name for name in names if not about or Repository(host, account.partition("/")[2], name) in about)
         if names:
-            permissions = API_WRITE if writes else API_READ
-            return Scope(client.org_id, account, rights.bindings[account], names, tuple(permissions.items()))
+            permissions = tuple((API_WRITE if writes else API_READ).items())
+            return Scope(client.org_id, account, rights.bindings[account], names[:MOST_REPOSITORIES], permissions)
     return None
 
 
@@ -68,10 +72,10 @@ async def _checked(client: Client, exchange: Exchange, host: str, path: str) -> 
         for name in call.repositories:
             with suppress(Invalid):
                 named.append(repository_at(host, name))
-        if (scope := _scope(client, host, named, call.writes)) is None:
-            last = named[0] if named else client.recall(("gh", host))
-            if last:
-                client.rights.to_write(last)
+        about = _lately_named(client, exchange, host, named)
+        if (scope := _scope(client, host, about, call.writes)) is None:
+            for repository in about or named:
+                client.rights.to_write(repository)
             raise Forbidden(
                 f"no repository on {host} is granted to you; an admin does that with `appliance repo grant`"
             )
@@ -79,15 +83,16 @@ async def _checked(client: Client, exchange: Exchange, host: str, path: str) -> 
     if re.search(r"(?i)/(\.|%2e){1,2}(/|$)|//", path):
         raise Invalid("the path holds an empty part, `.` or `..`")
     found = _IN_REPOSITORY.fullmatch(path)
-    repository = repository_at(host, found[1]) if found else None
+    named = [repository_at(host, found[1])] if found else []
+    about = _lately_named(client, exchange, host, named)
     if exchange.method in ("GET", "HEAD"):
-        public = repository and not client.rights.to_read(repository)
-        return api.Call(False, b""), None if public else _scope(client, host, [repository] if repository else [], False)
-    if not (found and repository):
+        public = named and not client.rights.to_read(named[0])
+        return api.Call(False, b""), None if public else _scope(client, host, about if named else [], False)
+    if not found:
         raise api.refusal_of(exchange.method, path)
     call = api.check_rest_write(exchange.method, found[2] or "", await exchange.read(MIB), author)
-    client.rights.to_write(repository)
-    return call, _scope(client, host, [repository], True)
+    client.rights.to_write(named[0])
+    return call, _scope(client, host, named, True)
 
 
 async def serve(client: Client, exchange: Exchange, host: str, path: str) -> None:

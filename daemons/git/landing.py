@@ -19,14 +19,13 @@ from appliance.git.protocol import ZERO, Report, Update
 from appliance.git.quarantine import Quarantine
 from appliance.text import inert
 from appliance.wire import audit, hostd
-from appliance.wire.calls import Done
-from appliance.wire.git import CHECKS, SpendApproval
 from appliance.wire.model import MODEL, ListModelsUsed, ModelsUsed
-from daemons.git import lfs
+from daemons.git import checks, lfs
 from daemons.git.client import Client
 from daemons.git.mirrors import Mirror
 from daemons.git.remote import Remote
 from daemons.git.sideband import PushAnswer, Refused
+from daemons.git.tokens import WRITE_WORKFLOWS
 
 log = logging.getLogger(__name__)
 
@@ -109,8 +108,8 @@ class Landing:
 
     async def _tidy_up(self, verdict: Verdict, pack: IO[bytes], updates: list[Update]) -> None:
         try:
-            if request := verdict.request:
-                await self._broker.in_thread(lambda: CHECKS.ask(SpendApproval(request), Done))
+            if verdict.request:
+                await checks.spend_approval(self._client, verdict.request)
             await self._mirror.absorb(pack, updates)
         except ApplianceError as error:
             log.warning("after push %s: %s", self._event.push, error)
@@ -169,6 +168,11 @@ class Landing:
             if report.unpack == "ok" and report.accepted >= {update.ref for update in updates}:
                 self._answer.relay(said)
                 return updates
+            # GitHub wants this permission even for a ref on an old commit. The grant has been checked by now.
+            if "`workflows`" in f"{report.refusals}{said!r}" and remote.permissions != WRITE_WORKFLOWS:
+                remote = remote.permitted(WRITE_WORKFLOWS)
+                continue
+            remote.forget_token()
             with suppress(ApplianceError):
                 refs = await mirror.refs(remote, seconds=0)
                 if refs.get(LABEL_REF) != parent or _stale(refs, quarantine.updates):

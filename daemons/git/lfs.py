@@ -14,7 +14,9 @@ from appliance.errors import ApplianceError, Forbidden, Invalid, NotFound, Unava
 from appliance.git.gate import file_pieces
 from appliance.git.names import Repository
 from appliance.git.runner import Job
+from appliance.policy.git import Action
 from appliance.text import inert
+from daemons.git import checks
 from daemons.git.client import Client
 from daemons.git.exchange import Exchange, only
 from daemons.git.fetching import open_for_reading, open_for_writing
@@ -22,8 +24,6 @@ from daemons.git.remote import Remote
 
 MEDIA_TYPE = "application/vnd.git-lfs+json"
 LARGEST_OBJECT = 5 * GIB
-MOST_STAGED_BYTES = 10 * GIB
-PUSH_EXPECTED_SECONDS = 60
 _ACTION_SECONDS = 120
 _RETRY_SECONDS = 30
 _MOST_REMEMBERED = 5000
@@ -73,11 +73,6 @@ def explain_in_json(exchange: Exchange) -> None:
     exchange.explain = explain
 
 
-def expect_push(client: Client, repository: Repository) -> None:
-    """git asks for the refs, runs the hook that uploads LFS objects, and only then pushes."""
-    client.remember(("push", repository), True, PUSH_EXPECTED_SECONDS)
-
-
 async def _ask(remote: Remote, operation: str, pointers: list[_Pointer]) -> list[_Offer]:
     request = msgspec.json.encode({"operation": operation, "transfers": ["basic"], "objects": pointers})
     async with remote.request("info/lfs/objects/batch", _JSON, [request]) as reply:
@@ -111,7 +106,6 @@ async def batch(client: Client, exchange: Exchange, repository: Repository) -> N
         )
     else:
         remote = await open_for_reading(client, exchange, repository, f"{len(asked.objects)} LFS objects")
-    pushing = bool(client.recall(("push", repository)))
 
     def replaced(offer: _Offer) -> dict[str, Any]:
         own: dict[str, Any] = {"oid": offer.oid, "size": offer.size, "authenticated": True}
@@ -123,7 +117,7 @@ async def batch(client: Client, exchange: Exchange, repository: Repository) -> N
         if len(client.notes) < _MOST_REMEMBERED:
             client.remember((operation, repository, remote.binding, offer.oid), offer.actions, _ACTION_SECONDS)
         href = f"http://{repository}.git/info/lfs/objects/{offer.oid}/{offer.size}"
-        return own | {"actions": {operation: {"href": href + ("?push" if pushing and operation == "upload" else "")}}}
+        return own | {"actions": {operation: {"href": href}}}
 
     offers = await _ask(remote, operation, asked.objects)
     exchange.respond_json(200, {"transfer": "basic", "objects": list(map(replaced, offers))}, MEDIA_TYPE)
@@ -171,34 +165,42 @@ async def _take(client: Client, exchange: Exchange, repository: Repository, oid:
         if (digest.hexdigest(), file.tell()) != (oid, int(size)):
             raise Invalid(f"what was sent is not the LFS object {oid}; `git lfs fsck` shows damage")
         objection = await _objection(client, folder / oid)
-        if objection is None:
-            await _forward(client, remote, oid, file)
-        elif exchange.query != "push":
-            raise Forbidden(
-                f"the LFS object {oid} {objection}; upload it with `git push`, so that the gate can judge it"
-            )
-        elif storage.staged_bytes(client.subject.workspace_id) + int(size) > MOST_STAGED_BYTES:
-            raise Invalid(f"at most {MOST_STAGED_BYTES // GIB} GB of LFS objects may wait for the gate; push fewer")
-        else:
+        if objection and client.is_pushing(repository):
             assert remote.binding
             await client.broker.in_thread(lambda: os.fsync(file.fileno()), Job())
-            staging = storage.staging(client.subject.workspace_id, remote.binding, repository)
-            staging.mkdir(parents=True, exist_ok=True)
-            (folder / oid).rename(staging / oid)
-    if exchange.query == "push":
-        expect_push(client, repository)
+            storage.stage(folder / oid, client.subject.workspace_id, remote.binding, repository)
+        else:
+            request = await _clear_alone(client, repository, oid, *objection) if objection else None
+            await _forward(client, remote, oid, file, objection[1] if objection else "")
+            if request:
+                await checks.spend_approval(client, request)
     exchange.respond(200, {}, b"")
 
 
-async def _objection(client: Client, path: Path) -> str | None:
+async def _objection(client: Client, path: Path) -> tuple[Action, str] | None:
     gate, job = client.rights.gate, Job()
-    if gate and gate.second_person:
-        return "needs a second person's approval"
     if gate and "secrets" in gate.actions:
         secrets = client.broker.scanner.scan(job, file_pieces(path))
         if found := await client.broker.in_thread(lambda: next(secrets, None), job):
-            return f"holds a secret ({found[1].kind}) on line {found[1].line}"
-    return None
+            action = "hold" if gate.second_person and gate.actions["secrets"] == "warn" else gate.actions["secrets"]
+            return action, f"it holds a secret ({found[1].kind}) on line {found[1].line}"
+    return ("hold", "the profile is strict") if gate and gate.second_person else None
+
+
+async def _clear_alone(client: Client, repository: Repository, oid: str, action: Action, why: str) -> str | None:
+    """For `git lfs push`, which has no push to wait with. Return the approval that it relies on, if any."""
+    refused = f"the LFS object {oid} was not uploaded: {why}"
+    if action == "warn":
+        return None
+    if action == "block":
+        raise Forbidden(f"{refused}; `git lfs ls-files --all --long` names its file")
+    summary = checks.asking(client, f"upload the LFS object {oid} to {repository.short}; held because {why}")
+    standing = await checks.ask_approval(client, [str(repository), oid, why], summary, detail="")
+    if standing.state == "pending":
+        raise Forbidden(f"{refused}; run this again after an admin's `appliance approvals allow {standing.request}`")
+    if standing.state != "allowed":
+        raise Forbidden(f"{refused}, and {standing.decided_by} denied it")
+    return standing.request
 
 
 async def forward_staged(client: Client, remote: Remote, path: Path) -> None:
@@ -207,11 +209,16 @@ async def forward_staged(client: Client, remote: Remote, path: Path) -> None:
     path.unlink(missing_ok=True)
 
 
-async def _forward(client: Client, remote: Remote, oid: str, file: IO[bytes]) -> None:
+async def _forward(client: Client, remote: Remote, oid: str, file: IO[bytes], despite: str = "") -> None:
     pointer = _Pointer(oid, os.fstat(file.fileno()).st_size)
     await client.record(
         LfsUploaded(
-            **client.identity, outcome="allow", repository=str(remote.repository), object=oid, bytes=pointer.size
+            **client.identity,
+            outcome="allow",
+            reason=despite,
+            repository=str(remote.repository),
+            object=oid,
+            bytes=pointer.size,
         )
     )
     actions = await _actions(client, remote, "upload", pointer)

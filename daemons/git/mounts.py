@@ -16,7 +16,7 @@ from appliance.names import TOKEN_FILE
 from appliance.policy.git import Rights
 from appliance.wire import hostd
 from daemons.git.broker import Broker
-from daemons.git.tokens import API_READ, Scope, renewal_time
+from daemons.git.tokens import API_READ, MOST_REPOSITORIES, Scope, renewal_time
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class MountedTokens:
 
     def _scopes(self, rights: Rights) -> list[Scope]:
         return [
-            Scope(self._org_id, account, binding, granted, tuple(API_READ.items()))
+            Scope(self._org_id, account, binding, granted[:MOST_REPOSITORIES], tuple(API_READ.items()))
             for account, binding in sorted(rights.bindings.items())
             if binding.github_id is not None and (granted := rights.granted_in(account))
         ]

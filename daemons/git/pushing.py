@@ -16,13 +16,13 @@ from appliance.config import GIB
 from appliance.errors import ApplianceError, Invalid
 from appliance.git import protocol
 from appliance.git.gate import Finding, Judge, ref_objection
-from appliance.git.label import Verdict
+from appliance.git.label import LABEL_REF, Verdict
 from appliance.git.names import Repository
 from appliance.git.quarantine import Quarantine
 from appliance.git.runner import Git, Job, make_repository
 from appliance.git.survey import lfs_pointers
 from appliance.text import inert
-from daemons.git import checks, lfs
+from daemons.git import checks
 from daemons.git.blocking import from_thread
 from daemons.git.client import Client
 from daemons.git.exchange import Exchange
@@ -41,7 +41,9 @@ async def advertise(mirrors: Mirrors, client: Client, exchange: Exchange, reposi
     assert remote.binding
     with mirrors.using(remote.binding, repository) as mirror:
         refs = await mirror.refs(remote, seconds=0)
-    lfs.expect_push(client, repository)
+    exchange.about_to_push = repository
+    # Left out, or `git push --mirror` would try to delete it.
+    refs = {ref: tip for ref, tip in refs.items() if ref != LABEL_REF}
     exchange.respond(200, {"content-type": media_type(RECEIVE, "advertisement")}, protocol.advertise(refs))
 
 
@@ -49,11 +51,19 @@ async def receive_pack(mirrors: Mirrors, client: Client, exchange: Exchange, rep
     await client.pace()
     async with client.push_slots:
         request, body = protocol.Request(), exchange.body()
-        async for piece in body:
-            if (start_of_pack := request.feed(piece)) is not None:
-                break
-        else:
-            raise Invalid("the push is cut short")
+        try:
+            async for piece in body:
+                if (start_of_pack := request.feed(piece)) is not None:
+                    break
+            else:
+                raise Invalid("the push is cut short")
+        except Invalid as error:
+            answer = PushAnswer(client.broker.reactor, exchange, request)
+            async for _ in body:
+                pass
+            answer.say(f"appliance: {error}")
+            exchange.explain = answer.finish
+            raise
 
         async def pack() -> AsyncIterator[bytes]:
             yield start_of_pack
@@ -144,9 +154,9 @@ class Push:
     async def _quarantine(self, quarantine: Quarantine, pack: IO[bytes], mirror: Mirror, remote: Remote) -> None:
         # Once as it came, and once as it is forwarded.
         self.broker.storage.require_room(2 * os.fstat(pack.fileno()).st_size)
-        tips = set((await require_current(mirror, remote, self.updates)).values())
-        await mirror.catch_up(remote, tips, self.answer.say)
-        await self.broker.in_thread(lambda: quarantine.take(pack, tips), quarantine.git.job)
+        refs = await require_current(mirror, remote, self.updates)
+        await mirror.catch_up(remote, set(refs.values()), self.answer.say)
+        await self.broker.in_thread(lambda: quarantine.take(pack, refs), quarantine.git.job)
         self.event.commits = len(quarantine.commits)
 
     async def _staged(self, quarantine: Quarantine, staging: Path) -> dict[Path, str]:

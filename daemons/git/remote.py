@@ -43,11 +43,17 @@ class Remote:
         self.org_id = org_id
         self.repository = repository
         self.binding = binding
+        self.permissions = permissions
         wanted = tuple(permissions.items())
         self._scope = Scope(org_id, repository.account, binding, (repository.name,), wanted) if binding else None
 
     def permitted(self, permissions: Mapping[str, str]) -> "Remote":
         return Remote(self.broker, self.org_id, self.repository, self.binding, permissions)
+
+    def forget_token(self) -> None:
+        """One that was cut down to what the App had, since the App may be given more before the next try."""
+        if self._scope:
+            self.broker.tokens.forget(self._scope, only_if_short=True)
 
     @asynccontextmanager
     async def request(

@@ -17,6 +17,7 @@ from appliance.policy.git import Binding
 from daemons.common.threads import in_background
 
 RESERVE_BYTES = GIB
+MOST_STAGED_BYTES = 10 * GIB
 STAGED_SECONDS = 24 * 3600
 _CHECK_EVERY_BYTES = 32 * MIB
 
@@ -34,6 +35,8 @@ class Storage:
         """Frees something, and returns whether there was anything."""
         self._scratch = folder / "scratch"
         self._staged = folder / "staged"
+        self._staged_bytes: dict[str, int] = {}
+        """By workspace. It only grows, and is counted afresh after each tidying."""
         self._pushed = folder / "pushed"
         for each in (self.mirrors, self.scanner_cache, self._scratch, self._staged, self._pushed):
             each.mkdir(exist_ok=True)
@@ -77,8 +80,18 @@ class Storage:
         """Where LFS objects wait for the push that they belong to."""
         return self._staged / workspace_id / place_of(binding, repository)
 
-    def staged_bytes(self, workspace_id: str) -> int:
-        return sum(path.stat().st_size for path in (self._staged / workspace_id).glob("*/*/*"))
+    def stage(self, path: Path, workspace_id: str, binding: Binding, repository: Repository) -> None:
+        if workspace_id not in self._staged_bytes:
+            self._staged_bytes[workspace_id] = sum(
+                p.stat().st_size for p in (self._staged / workspace_id).glob("*/*/*")
+            )
+        total = self._staged_bytes[workspace_id] + path.stat().st_size
+        if total > MOST_STAGED_BYTES:
+            raise Invalid(f"at most {MOST_STAGED_BYTES // GIB} GB of LFS objects may wait for the gate; push fewer")
+        staging = self.staging(workspace_id, binding, repository)
+        staging.mkdir(parents=True, exist_ok=True)
+        path.rename(staging / path.name)
+        self._staged_bytes[workspace_id] = total
 
     def last_push(self, workspace_id: str) -> float | None:
         marker = self._pushed / workspace_id
@@ -90,6 +103,7 @@ class Storage:
         os.utime(self._pushed / workspace_id, (latest, latest))
 
     def tidy(self, bindings: Collection[str]) -> None:
+        self._staged_bytes.clear()
         for path in list(self._staged.glob("*/*/*/*")):
             if path.parts[-3] not in bindings or path.stat().st_mtime < time.time() - STAGED_SECONDS:
                 self.discard(path)

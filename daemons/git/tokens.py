@@ -3,7 +3,6 @@
 import time
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
@@ -21,6 +20,10 @@ from daemons.git.blocking import in_thread
 
 RENEW_AFTER = 0.75
 """Of a token's life."""
+SHORT_SECONDS = 120
+"""How long a token is kept that has less than was asked for."""
+MOST_REPOSITORIES = 500
+"""GitHub's limit for one token."""
 
 READ = {"contents": "read"}
 WRITE = {"contents": "write"}
@@ -45,9 +48,6 @@ class Scope(NamedTuple):
     @property
     def names(self) -> list[str]:
         return [f"{self.account}/{name}" for name in self.repositories]
-
-    def permitting(self, permissions: Mapping[str, str]) -> "Scope":
-        return self._replace(permissions=tuple(permissions.items()))
 
 
 def renewal_time(token: hostd.Token) -> float:
@@ -93,16 +93,22 @@ class Tokens:
             if token is None or time.time() >= renew_at:
                 try:
                     token = await self.mint(scope)
-                    self._kept[scope] = (renewal_time(token), token)
+                    self._kept[scope] = (
+                        min(renewal_time(token), time.time() + SHORT_SECONDS) if token.short else renewal_time(token),
+                        token,
+                    )
                 except Unavailable:
                     # The point of renewing early: an outage of the API leaves git working for a while.
                     if token is None or time.time() >= token.expires:
                         raise
             return token.value
 
-    def forget(self, scope: Scope) -> bool:
+    def forget(self, scope: Scope, only_if_short: bool = False) -> bool:
         """Return whether a new one can be had."""
-        return self._kept.pop(scope, None) is not None
+        known = scope in self._kept
+        if known and self._kept[scope][1].short >= only_if_short:
+            del self._kept[scope]
+        return known
 
     def tidy(self) -> None:
         self._kept = {scope: kept for scope, kept in self._kept.items() if kept[1].expires > time.time()}

@@ -9,7 +9,7 @@ import ssl
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -65,7 +65,9 @@ class _Api:
         if response.status < 300:
             return msgspec.json.decode(content, type=answer)
         said = inert(msgspec.json.decode(content, type=dict).get("message"))[:300] if content[:1] == b"{" else ""
-        kind = {401: Forbidden, 403: Forbidden, 404: NotFound, 422: Invalid}.get(response.status, Unavailable)
+        kind = {301: NotFound, 401: Forbidden, 403: Forbidden, 404: NotFound, 422: Invalid}.get(
+            response.status, Unavailable
+        )
         check = (
             "; check the App's id and key, and this host's clock" if response.status == 401 or path == "/app" else ""
         )
@@ -165,13 +167,30 @@ class GitHubApps:
                 for name, level in request.permissions.items()
                 if name in installation.permissions
             }
-            body = {"repositories": request.repositories, "permissions": permissions}
+            repositories = list(request.repositories)
             try:
-                minted = api.call("POST", f"/app/installations/{installation.id}/access_tokens", _Minted, body)
+                minted = _mint(api, installation, repositories, permissions)
             except Invalid as error:
-                names = ", ".join(request.repositories[:10])
-                raise Invalid(f"the App cannot reach {names} of {where}: {error}") from None
-        return Token(minted.token, minted.expires_at.timestamp())
+                # GitHub refuses the whole token over one repository that is gone, and does not say which.
+                repositories = [name for name in repositories if _reaches(api, installation, name)]
+                if not repositories:
+                    names = ", ".join(request.repositories[:10])
+                    raise Invalid(f"the App cannot reach {names} of {where}: {error}") from None
+                minted = _mint(api, installation, repositories, permissions)
+        short = permissions != request.permissions or len(repositories) < len(request.repositories)
+        return Token(minted.token, minted.expires_at.timestamp(), short)
+
+
+def _mint(api: _Api, installation: Installation, repositories: list[str], permissions: dict[str, str]) -> _Minted:
+    body = {"repositories": repositories, "permissions": permissions}
+    return api.call("POST", f"/app/installations/{installation.id}/access_tokens", _Minted, body)
+
+
+def _reaches(api: _Api, installation: Installation, name: str) -> bool:
+    with suppress(NotFound):
+        path = f"/repos/{installation.account.login}/{quote(name, safe='')}/installation"
+        return api.call("GET", path, Installation).id == installation.id
+    return False
 
 
 def _installation(api: _Api, owner: str, where: str) -> Installation:

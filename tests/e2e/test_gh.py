@@ -36,6 +36,7 @@ def test_gh_works_and_cannot_write_contents(team, current):
     for token in hub.tokens(team.owner):
         assert "pull_requests" not in token["permissions"] or token["permissions"]["contents"] == "read"
     created = team.event("git.api", operation="createPullRequest")
+    assert created["repositories"] == [f"github.com/{repo.full_name}"]
     assert (created["actor"], team.event("git.api.end", call=created["call"])["status"]) == (DEV, 200)
 
 

@@ -9,6 +9,7 @@ import pytest
 from tests.e2e.driving import daemon_pid, eventually, fresh_name, supervise
 from tests.e2e.git_driving import DEV
 from tests.lab import clients
+from tests.lab.commands import CommandFailed
 
 LABELS = "refs/notes/appliance"
 
@@ -121,13 +122,27 @@ def test_rewriting_workflows_and_labels_are_guarded_with_the_gate_off(team):
     assert "--workflows" in repo.refused("change .github/workflows/ci.yml; git push")
     team.cli(f"repo grant {repo.full_name} --rewrite --workflows")
     repo.run("git push -q; git push -q --force origin HEAD~2:main")
-    assert "only the broker writes" in repo.refused(f"git push origin :{LABELS}")
+    assert "only the broker writes" in repo.refused(f"git push --force origin HEAD:{LABELS}")
+    repo.run("change .github/workflows/ci.yml; git push -q")
+    team.cli(f"repo grant {repo.full_name}")
+    repo.run("git push -q origin HEAD~:refs/tags/older")
     asked = [each["permissions"] for each in team.hub.tokens(team.owner) if each["repositories"] == [repo.full_name]]
     assert [{name: level for name, level in each.items() if name != "metadata"} for each in asked] == [
         {"contents": "read"},
         {"contents": "write"},
         {"contents": "write", "workflows": "write"},
     ]
+
+
+def test_a_mirror_push_leaves_the_labels_and_too_many_refs_are_refused_in_words(team):
+    repo = team.repo()
+    repo.run("change a; git push -q; git remote rm origin; git branch more")
+    repo.run(f"git push -q --mirror {repo.url}")
+    assert repo.refs().keys() == {"refs/heads/main", "refs/heads/more", LABELS}
+    many = 'seq -f "$(git rev-parse HEAD) refs/tags/%05g" 10001 > .git/packed-refs'
+    assert "remote: appliance: a push may update at most 10,000 refs" in repo.refused(
+        f"{many}; git push -q --tags {repo.url}"
+    )
 
 
 def test_a_token_is_renewed_early_and_replaced_if_it_ends_early(team):
@@ -201,6 +216,9 @@ def test_every_push_is_labelled_and_the_label_cites_the_record(team):
     assert (
         "no label signed by" in verify("example.com/foo+530d903a+AekyeRrm56hApGFkyQR4ZCbV54Id2LKaANYcrnKv3U2k").stderr
     )
+    repo.run("git push -q origin HEAD~2:refs/heads/before")
+    with pytest.raises(CommandFailed, match="did not come through the broker"):
+        repo.label("before")
     envelope = json.loads(repo.upstream("notes", "--ref", LABELS, "show", "main~"))
     envelope["payload"] = b64encode(b64decode(envelope["payload"]).replace(b"dev@", b"ceo@")).decode()
     forge = "git -c user.name=x -c user.email=x notes --ref appliance add -f -F - main"
@@ -242,6 +260,8 @@ def test_no_token_is_in_a_workspace_until_its_profile_mounts_one(team):
         == ""
     )
 
+    granted = {row["repository"] for row in team.json("repo list")}
+    team.cli(f"repo grant {team.owner}/mistyped")
     team.hub.set_token_lifetime(team.owner, 3)
     team.cli("policy set profile open")
     mounted = "cat /run/appliance/github-token 2>/dev/null || true"
@@ -252,7 +272,6 @@ def test_no_token_is_in_a_workspace_until_its_profile_mounts_one(team):
     def issued():
         return next(each for each in team.hub.tokens(team.owner) if each["token"] == second)
 
-    granted = {row["repository"] for row in team.json("repo list")}
     assert (set(issued()["repositories"]), set(issued()["permissions"].values())) == (granted, {"read"})
     team.cli("policy unset profile")
     assert repo.run(search) == ""

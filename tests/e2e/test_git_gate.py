@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.e2e.driving import daemon_pid, eventually
+from tests.e2e.driving import eventually
 from tests.e2e.git_driving import DEV
 from tests.git.pushes import made_up_token
 
@@ -58,9 +58,6 @@ def test_a_secret_in_lfs_never_leaves(team, gated):
     repo.run(f"git lfs track '*.bin'; change clean.bin {repo.name}; git push -q; change data.bin {TOKEN}")
     assert f"commit {repo.head()[:12]}, data.bin, line 1: a secret" in repo.refused("git push")
     assert team.hub.has_lfs_object(repo.full_name, f"{repo.name}\n".encode())
-    # With no push under way there is nothing to judge it with.
-    team.lab.run(f"kill {daemon_pid(team.lab, 'git')}")
-    team.lab.wait_until_healthy()
     said = repo.refused("git lfs push origin main")
     assert hashlib.sha256(f"{TOKEN}\n".encode()).hexdigest() in said
     assert "holds a secret" in said
@@ -108,6 +105,14 @@ def test_strict_holds_every_push_with_its_lfs_objects_and_a_revocation_cuts_it(t
     said_by(push, 0)
     assert team.hub.has_lfs_object(repo.full_name, f"{content}\n".encode())
 
+    alone = f"echo alone {repo.name} > alone.bin; git add alone.bin; git push -q; git lfs push --object-id origin "
+    alone += hashlib.sha256(f"alone {repo.name}\n".encode()).hexdigest()
+    assert "approvals allow" in repo.refused(alone)
+    assert not team.hub.has_lfs_object(repo.full_name, f"alone {repo.name}\n".encode())
+    team.cli(f"approvals allow {team.pending_push()['id']}")
+    repo.run(alone)
+    assert team.hub.has_lfs_object(repo.full_name, f"alone {repo.name}\n".encode())
+
     push = repo.spawn("change b; git push")
     request = team.pending_push()
     team.cli(f"repo revoke {repo.full_name}")
@@ -123,7 +128,7 @@ def test_the_organisations_commands_run_on_the_pushed_tree_in_a_throwaway_worksp
         team.lab.run(f"appliance gate add command {name} {options} --org {team.name} -- '{command}'")
 
     repo = team.repo()
-    add("lint", f"touch ~/mark; ! git push {repo.url} HEAD:refs/heads/x 2>/dev/null && ! grep -r TODO src")
+    add("lint", f"touch ~/mark; ! git push {repo.url} HEAD:refs/heads/x 2>/dev/null && {{ ! grep -r TODO src; }} | cat")
     repo.run("change .gitattributes 'src export-ignore'; change src/a TODO")
     said = repo.refused("git push")
     assert "lint ended with status 1" in said

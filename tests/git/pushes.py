@@ -83,7 +83,7 @@ class Repositories:
         quarantine = Quarantine(Git(folder, Job()), updates)
         with quarantine.git.scratch() as file:
             file.write(pack)
-            quarantine.take(file, refs.values())
+            quarantine.take(file, refs)
         return quarantine
 
     def judge(self, wanted=None, gate=None, grant=WRITE, rules=None, run=lambda *_: Ran(0, ""), staged=None):

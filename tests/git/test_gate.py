@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from appliance.errors import Unavailable
 from appliance.git import secrets
 from appliance.git.gate import Ran
+from appliance.git.preview import preview
 from appliance.git.runner import Job
 from appliance.git.survey import lfs_pointers
 from appliance.policy.git import Command, GateRules
@@ -48,7 +49,7 @@ def test_messages_tags_names_and_loose_blobs_are_scanned_and_never_repeated(repo
     said = "\n".join(map(str, judge.findings()))
     for place in ("the text of commit", "a file name in tree", "tag ", f"blob {blob[:12]}", "infra/[secret]"):
         assert place in said
-    assert "ghp_" not in said + judge.masked(judge.quarantine.show(10_000, patches=False))
+    assert "ghp_" not in said + preview(judge)
 
 
 def test_a_secret_that_is_upstream_already_does_not_stop_edits_of_its_file(repos):
@@ -154,3 +155,14 @@ def test_a_command_that_times_out_blocks_and_a_secret_in_its_output_is_masked(re
 def test_strict_holds_a_clean_push(repos):
     repos.commit({"a": "1"})
     assert [each.split()[0] for each in repos.findings(gate=gate(second_person=True))] == ["hold"]
+
+
+def test_a_watched_folder_that_is_a_submodule_is_watched(repos):
+    repos.git("update-index", "--add", "--cacheinfo", f"160000,{repos.id('HEAD')},infra")
+    repos.git("commit", "-m", "x")
+    assert "infra: this path is watched" in repos.findings(gate=gate(), rules=GateRules(paths=["infra/"]))[0]
+
+
+def test_too_many_secrets_do_as_the_check_is_set(repos):
+    repos.commit({"keys": "".join(f"{made_up_token(number)}\n" for number in range(1100))})
+    assert {each.split()[0] for each in repos.findings(gate=gate(secrets="warn"))} == {"warn"}

@@ -3,8 +3,9 @@
 import pytest
 
 from appliance.git.gate import ref_objection
+from appliance.git.names import Repository
 from appliance.git.protocol import ZERO, Update
-from appliance.policy.git import GateRules, Grant
+from appliance.policy.git import GateRules, Grant, Rights
 from tests.git.pushes import gate
 
 MAIN, TOPIC, TAG = "refs/heads/main", "refs/heads/topic", "refs/tags/v1"
@@ -116,3 +117,18 @@ def test_many_watched_paths_do_not_hide_a_workflow(repos):
 )
 def test_only_branches_tags_and_other_notes_are_pushed(ref, allowed):
     assert (ref_objection(Update(ref, ZERO, "1" * 40)) is None) == allowed
+
+
+def test_a_new_protected_branch_is_compared_with_where_it_left_the_default_one(repos):
+    start, rules, new = repos.id("HEAD"), GateRules(branches=["release/*"]), "refs/heads/release/1"
+    repos.commit({".github/workflows/ci.yml": "x"})
+    repos.publish(f"HEAD:{TOPIC}")
+    assert "changing CI workflows" in repos.findings({new: "HEAD"}, rules=rules)[0]
+    repos.publish("main")
+    assert repos.findings({new: "HEAD"}, rules=rules) == repos.findings({new: start}, rules=rules) == []
+
+
+def test_a_mend_is_for_this_member_and_keeps_what_they_have():
+    repository = Repository("github.com", "acme", "app")
+    rights = Rights({}, {str(repository): WORKFLOWS}, None, GateRules(), False, "dev@a.test")
+    assert rights.mend(repository, REWRITE).endswith("grant acme/app --member dev@a.test --rewrite --workflows`")

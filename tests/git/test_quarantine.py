@@ -102,18 +102,6 @@ def test_a_branch_must_point_at_a_commit(repos):
         repos.quarantine({"refs/heads/x": "HEAD^{tree}"})
 
 
-def test_the_approver_is_shown_the_patch_up_to_a_limit(repos):
-    repos.commit({"a": "first line\n"}, "the message")
-    quarantine = repos.quarantine({MAIN: "HEAD"})
-    whole, names = quarantine.show(10_000, patches=True), quarantine.show(10_000, patches=False)
-    assert "+first line" in whole
-    assert "the message" in whole
-    assert " a | 1 +" in names
-    assert "first line" not in names
-    assert "the message" not in names
-    assert quarantine.show(50, patches=True).endswith("[The rest is left out.]\n")
-
-
 def test_each_change_is_given_to_its_own_commit_and_branch(repos):
     start, first = repos.id("HEAD"), repos.commit({"a": "1"})
     repos.publish(f"{start}:refs/heads/far", f"{first}:refs/heads/near")
@@ -126,7 +114,7 @@ def test_each_change_is_given_to_its_own_commit_and_branch(repos):
     quarantine = repos.quarantine({"refs/heads/empty": empty, "refs/heads/far": last, "refs/heads/near": last})
     assert same in quarantine.commits
     assert [change[:2] for change in quarantine.changes()] == [(side, "s"), (last, "b")]
-    assert [(update.ref[11:], change.path) for update, change in quarantine.net_changes()] == [
+    assert [(update.ref[11:], change.path) for update, change in quarantine.net_changes(quarantine.updates)] == [
         *(("far", path) for path in "abs"),
         *(("near", path) for path in "bs"),
     ]

@@ -110,7 +110,7 @@ class PushChecks:
             if ran.status:
                 raise Conflict(f"the commit could not be checked out (status {ran.status})")
             script = f"cd checkout || exit 126\n{check.command.line}"
-            command = hostd.Exec(workspace.id, SYSTEM, ["bash", "-c", script], {"CI": "true"})
+            command = hostd.Exec(workspace.id, SYSTEM, ["bash", "-eo", "pipefail", "-c", script], {"CI": "true"})
             return _execute(command, (), check.command.seconds, caller)
         except TimeoutError as error:
             raise Unavailable(f"{check.name} was stopped after {error}") from None

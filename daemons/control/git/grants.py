@@ -1,5 +1,6 @@
 """An admin's part: granting repositories, and the lists that the gate checks against."""
 
+import re
 from collections.abc import Sequence
 from typing import Literal
 
@@ -18,19 +19,19 @@ from daemons.control.git.policy import BindingRow
 RuleKind = Literal["branch", "path", "unscanned", "command"]
 MOST_RULES = 1000
 LONGEST_PATTERN = 500
+_NEVER_MATCHES = {"path": re.compile(r"^[!#]|\\|\{.*,.*\}|//"), "branch": re.compile(r"^(!|#|/|origin/)|/$|[\\ ~^:,{]")}
 _WITHOUT = "DELETE FROM git_grants WHERE binding_id = ? AND name = ? AND member_id IS ?"
 
 
 def parse_rule_name(kind: RuleKind, text: str) -> str:
     if kind == "command":
         return parse_name(text, "command")
-    pattern = text.strip().removeprefix(BRANCHES) if kind == "branch" else text.strip().removeprefix("./")
+    pattern = text.strip().removeprefix(BRANCHES) if kind == "branch" else re.sub(r"^\./", "/", text.strip())
     if not pattern or len(pattern) > LONGEST_PATTERN or not pattern.isprintable():
         raise Invalid(f"a pattern is one line of up to {LONGEST_PATTERN} characters")
-    if pattern[0] in "!#" or "\\" in pattern or (kind == "branch" and any(c in pattern for c in " ~^:")):
-        raise Invalid(
-            f"{pattern!r} would match nothing: give one pattern, with `/` between its parts and no leading ! or #"
-        )
+    if _NEVER_MATCHES["branch" if kind == "branch" else "path"].search(pattern):
+        example = "main or 'release/*'" if kind == "branch" else "infra/ or '*.yml'"
+        raise Invalid(f"{pattern!r} would not match what it seems to: give one pattern at a time, like {example}")
     try:
         matcher((pattern,), False)
     except ValueError:
