@@ -19,6 +19,8 @@ organisations:
     # policy:
     #   profile: guarded
     #   egress.mode: deny
+    #   model.budget_usd: 2000
+    #   model.allow: [anthropic/*, openai/gpt-5*, local/*]
     #
     # Hosts that workspaces may reach, beside the presets: HOST, "*.HOST" or HOST:PORT. Quote a leading *.
     # allow: [docs.example.com, "*.cdn.example.com", "db.example.com:5432"]
@@ -30,6 +32,11 @@ organisations:
     # members:
     #   - {email: ada@example.com, role: admin}
     #   - {email: dev@example.com}
+    #
+    # Model servers beside Anthropic, OpenAI and Gemini. One that wants a key gets the credential `model-NAME`.
+    # endpoints:
+    #   local: http://10.20.0.5:8000/v1
+    #   router: {url: "https://openrouter.ai/api/v1", priced_as: openrouter}
     #
     # Secrets for the host's credential store. Each is read from a file and never written here.
     # credentials:
@@ -80,6 +87,11 @@ mirrors:
   # npm: https://mirror.example.com/npm
   # apt: https://mirror.example.com/debian
   # apt_security: https://mirror.example.com/debian-security
+
+models:
+  # Dollars for a million tokens, in place of the price library's. Also: cache_read, cache_write, long_cache_write,
+  # input_audio, output_audio, output_image, and search for a thousand searches.
+  # prices: {local/*: {input: 0, output: 0}, anthropic/claude-sonnet-5: {input: 2.4, output: 12, cache_read: 0.24}}
 
 # Deny inbound traffic other than ssh, let sshd take keys only, and install security updates daily.
 # The installer refuses if you would be locked out.

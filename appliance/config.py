@@ -31,12 +31,28 @@ class PinnedMember(msgspec.Struct, frozen=True):
     role: Role = "member"
 
 
+class Endpoint(msgspec.Struct, frozen=True):
+    """A server that speaks OpenAI's or Anthropic's formats."""
+
+    name: str
+    url: str
+    priced_as: str | None = None
+
+
+class Price(msgspec.Struct, frozen=True, kw_only=True):
+    """In dollars."""
+
+    per_million_tokens: dict[str, float]
+    per_thousand_searches: float = 0
+
+
 class PinnedOrganisation(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     policy: dict[str, str] = {}
     allow: list[str] = []
     deny: list[str] = []
     members: list[PinnedMember] = []
+    endpoints: list[Endpoint] = []
 
 
 class Network(msgspec.Struct, frozen=True, kw_only=True):
@@ -55,6 +71,7 @@ class HostConfig(msgspec.Struct, frozen=True, kw_only=True):
     network: Network = Network()
     limits: Limits = Limits()
     pool_bytes: int = 4 * GIB
+    model_prices: dict[str, Price] = {}
 
 
 class Image(msgspec.Struct, frozen=True, kw_only=True):

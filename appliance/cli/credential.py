@@ -5,7 +5,7 @@ import sys
 import click
 
 from appliance.cli.client import call, in_org
-from appliance.cli.common import Name, json_option, org_option, print_rows, read_text
+from appliance.cli.common import Name, inert, json_option, org_option, print_rows, read_text
 from appliance.errors import Invalid
 from appliance.names import LARGEST_CREDENTIAL
 
@@ -20,15 +20,20 @@ def credential() -> None:
 @click.argument("misplaced", nargs=-1, metavar="")
 @org_option
 def set_credential(name: str, misplaced: tuple[str, ...], org: str | None) -> None:
-    """Store the value that is given on standard input, or typed at a prompt."""
+    """Store the value that is given on standard input, or typed at a prompt.
+
+    A model provider's key is tried first, and refused if the provider rejects it.
+    """
     if misplaced:
         raise Invalid("a value on the command line shows in history and `ps`; give it on standard input instead")
     if sys.stdin.isatty():
         value = click.prompt(f"Value of {name}", hide_input=True, err=True)
     else:
         value = read_text("-", LARGEST_CREDENTIAL)
-    changed = call("PUT", in_org(org, "credentials", name), {"value": value})["changed"]
-    click.echo(f"Stored {name}." if changed else f"{name} is unchanged.")
+    stored = call("PUT", in_org(org, "credentials", name), {"value": value})
+    click.echo(f"Stored {name}." if stored["changed"] else f"{name} is unchanged.")
+    if stored["unchecked"]:
+        click.echo(f"Warning: the key could not be checked: {inert(stored['unchecked'])}", err=True)
 
 
 @credential.command("list")

@@ -30,11 +30,12 @@ def policy() -> None:
 
 @policy.command()
 @member_option
+@workspace_option
 @org_option
 @json_option
-def show(member: str | None, org: str | None, as_json: bool) -> None:
+def show(member: str | None, workspace: str | None, org: str | None, as_json: bool) -> None:
     """Show the policy in force, and which layer sets each part."""
-    shown = call("GET", in_org(org, "policy", member=member))
+    shown = call("GET", in_org(org, "policy", member=member, workspace=workspace))
     if as_json:
         print_json(shown)
         return
@@ -51,28 +52,33 @@ def show(member: str | None, org: str | None, as_json: bool) -> None:
 
 def _report(changed: dict[str, Any], key: str) -> None:
     found = changed["settings"][key]
-    click.echo(f"{key} is {found['value']} for {changed['member'] or changed['org']}, set by {found['set_by']}.")
+    whom = changed["workspace"] or changed["member"] or changed["org"]
+    click.echo(f"{key} is {found['value']} for {whom}, set by {found['set_by']}.")
 
 
 @policy.command("set")
 @click.argument("key")
 @click.argument("value")
 @member_option
+@workspace_option
 @org_option
-def set_setting(key: str, value: str, member: str | None, org: str | None) -> None:
+def set_setting(key: str, value: str, member: str | None, workspace: str | None, org: str | None) -> None:
     """Change one of the settings that `policy show` lists."""
     key = parse_key(key).key
-    _report(call("PUT", in_org(org, "policy", "settings", key, member=member), {"value": value}), key)
+    _report(
+        call("PUT", in_org(org, "policy", "settings", key, member=member, workspace=workspace), {"value": value}), key
+    )
 
 
 @policy.command()
 @click.argument("key")
 @member_option
+@workspace_option
 @org_option
-def unset(key: str, member: str | None, org: str | None) -> None:
+def unset(key: str, member: str | None, workspace: str | None, org: str | None) -> None:
     """Let the layer above decide a setting again."""
     key = parse_key(key).key
-    _report(call("DELETE", in_org(org, "policy", "settings", key, member=member)), key)
+    _report(call("DELETE", in_org(org, "policy", "settings", key, member=member, workspace=workspace)), key)
 
 
 @policy.command()

@@ -11,10 +11,11 @@ import msgspec
 from appliance.config import GIB, MIB, Limits, Network, PinnedMember, PinnedOrganisation
 from appliance.document import Value, load_document, read_limited
 from appliance.errors import Invalid, Unavailable
-from appliance.install import presets, values
+from appliance.install import models, presets, values
 from appliance.install.host.layout import REMEMBERED_SETTINGS
 from appliance.install.settings import CredentialFile, Inventory, Settings
 from appliance.names import LARGEST_CREDENTIAL, parse_email, parse_name
+from appliance.policy.draft import read_setting
 from appliance.policy.hosts import parse_patterns
 from appliance.policy.settings import nearest, parse_key
 
@@ -51,7 +52,7 @@ def remembered_inventory(path: Path = REMEMBERED_SETTINGS) -> Inventory:
 
 def _inventory(document: Value) -> Inventory:
     top = document.fields(
-        "hosts", "domain", "organisations", "network", "storage", "workspaces", "egress", "mirrors", "harden"
+        "hosts", "domain", "organisations", "network", "storage", "workspaces", "egress", "mirrors", "models", "harden"
     )
     stated: dict[str, Any] = {}
     credentials: list[CredentialFile] = []
@@ -71,6 +72,8 @@ def _inventory(document: Value) -> Inventory:
     if "mirrors" in top:
         mirrors = top["mirrors"].fields("pip", "npm", "apt", "apt_security").items()
         stated["mirrors"] = {client: value.parse(values.parse_mirror) for client, value in mirrors}
+    if "models" in top and (prices := top["models"].fields("prices").get("prices")):
+        stated["model_prices"] = models.prices(prices)
     if "harden" in top:
         stated["harden"] = top["harden"].parse(values.parse_switch)
     hosts = top["hosts"].each(values.parse_ssh_target) if "hosts" in top else Inventory().hosts
@@ -83,7 +86,7 @@ def _organisations(listed: Value) -> tuple[list[PinnedOrganisation], list[Creden
     organisations: dict[str, PinnedOrganisation] = {}
     credentials: list[CredentialFile] = []
     for item in listed.items():
-        fields = _named(item, "name", "policy", "allow", "deny", "members", "credentials")
+        fields = _named(item, "name", "policy", "allow", "deny", "members", "endpoints", "credentials")
         name = fields["name"].parse(partial(parse_name, kind="organisation"))
         if name in organisations:
             raise fields["name"].error(f"{name} is listed twice: join the two entries")
@@ -93,6 +96,7 @@ def _organisations(listed: Value) -> tuple[list[PinnedOrganisation], list[Creden
             allow=_patterns(fields["allow"]) if "allow" in fields else [],
             deny=_patterns(fields["deny"], allowing=False) if "deny" in fields else [],
             members=_members(fields["members"]) if "members" in fields else [],
+            endpoints=models.endpoints(fields["endpoints"]) if "endpoints" in fields else [],
         )
         if "credentials" in fields:
             credentials += _credentials(name, fields["credentials"])
@@ -113,7 +117,7 @@ def _policy(mapping: Value) -> dict[str, str]:
             raise key.error(str(error)) from None
         if setting.key in policy:
             raise key.error(f"{setting.key} is given twice: keep one")
-        policy[setting.key] = value.parse(partial(values.parse_policy_value, setting))
+        policy[setting.key] = read_setting(setting, value, partial(values.parse_policy_value, setting))
     return policy
 
 

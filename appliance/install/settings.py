@@ -2,7 +2,7 @@
 
 import msgspec
 
-from appliance.config import HostConfig, Limits, Network, PinnedOrganisation
+from appliance.config import HostConfig, Limits, Network, PinnedOrganisation, Price
 from appliance.install.presets import ON_BY_DEFAULT
 
 THIS_MACHINE = "localhost"
@@ -22,6 +22,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     presets: dict[str, list[str]] = {}
     default_presets: list[str] = msgspec.field(default_factory=lambda: list(ON_BY_DEFAULT))
     mirrors: dict[str, str] = {}
+    model_prices: dict[str, Price] = {}
     harden: bool = False
 
 

@@ -55,6 +55,12 @@ def parse_cpus(text: str) -> float:
     return float(text)
 
 
+def parse_dollars(text: str) -> float:
+    if not re.fullmatch(r"\$?(?:[0-9]{1,6}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})", text):
+        raise Invalid(f"{text[:80]!r} is not a price in dollars: write it like 3 or 0.25, with a point for decimals")
+    return float(text.removeprefix("$"))
+
+
 def parse_role(text: str) -> Role:
     if text.lower() not in _ROLES:
         raise Invalid(f"{text[:80]!r} is not a role: {nearest(text.lower(), list(_ROLES))}")

@@ -1,7 +1,7 @@
 """A draft of changes to an organisation's policy: a list of hosts to allow, or YAML that says more."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 from appliance.document import Value, parse_document
 from appliance.errors import Invalid
 from appliance.policy.hosts import Pattern, parse_patterns
-from appliance.policy.settings import SETTINGS, nearest
+from appliance.policy.settings import NOTHING, SETTINGS, Selection, Setting, nearest
 
 _LISTS = ("allow", "deny", "revoke")
 _LOOKS_LIKE_YAML = re.compile(r"""^[ \t]*(?:[\w."']+[ \t]*:(?:\s|$)|- |\{)""", re.MULTILINE)
@@ -21,6 +21,17 @@ class Draft:
     allow: list[Pattern] = field(default_factory=list)
     deny: list[Pattern] = field(default_factory=list)
     revoke: list[Pattern] = field(default_factory=list)
+
+
+def read_setting(setting: Setting, value: Value, parse: Callable[[str], str]) -> str:
+    """A selection may be written as a YAML list."""
+    if not isinstance(setting, Selection) or value.absent:
+        return value.parse(parse)
+    text = ",".join(item.text() for item in value.items()) or NOTHING
+    try:
+        return parse(text)
+    except Invalid as error:
+        raise value.error(str(error)) from None
 
 
 def parse_draft(text: str, path: Path) -> Draft:
@@ -43,7 +54,7 @@ def _draft(document: Value) -> Draft:
         return Draft(allow=_patterns(document))
     for name, value in _entries(document):
         if name in SETTINGS:
-            draft.settings[name] = value.parse(SETTINGS[name].parse)
+            draft.settings[name] = read_setting(SETTINGS[name], value, SETTINGS[name].parse)
         else:
             getattr(draft, name).extend(_patterns(value, allowing=name == "allow"))
     return draft

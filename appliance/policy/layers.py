@@ -1,15 +1,18 @@
-"""How the operator's pins, the organisation's choices and a member's combine into one policy."""
+"""How the operator's pins, the organisation's choices, a member's and a workspace's combine into one policy."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import chain
 from typing import NamedTuple
 
 from appliance.errors import Forbidden
 from appliance.policy.egress import INVENTORY
-from appliance.policy.settings import SETTINGS, Setting
+from appliance.policy.settings import EVERYTHING, NOTHING, SETTINGS, Setting
 
 ORGANISATION = "the organisation"
 MEMBER = "the member's policy"
+WORKSPACE = "the workspace's policy"
 DEFAULT = "the default"
 
 # What each profile fixes. Each trait's values run from loosest to strictest.
@@ -28,7 +31,7 @@ _PROFILES = {
     "guarded": {"github_token": "never", "provider_tools": "by type"},
     "strict": {trait: values[-1] for trait, values in TRAITS.items()},
 }
-_UNDER_STRICT = {"egress.mode": "deny", "gate.enabled": "true"}
+_UNDER_STRICT = {"egress.mode": "deny", "gate.enabled": "true", "model.provider_tools": NOTHING}
 
 
 class Value(NamedTuple):
@@ -41,21 +44,31 @@ class Layers:
     pinned: Mapping[str, str] = field(default_factory=dict)
     organisation: Mapping[str, str] = field(default_factory=dict)
     member: Mapping[str, str] = field(default_factory=dict)
+    workspace: Mapping[str, str] = field(default_factory=dict)
+
+    def _default(self, key: str) -> str:
+        if key == "model.provider_tools" and self.trait("provider_tools") == "allowed":
+            return EVERYTHING
+        return SETTINGS[key].default
 
     def _stated(self, key: str) -> list[Value]:
         """Each layer's say. A default is no ceiling: it stands in only where neither upper layer speaks."""
         upper = [(self.pinned, INVENTORY), (self.organisation, ORGANISATION)]
-        stated = [Value(values[key], layer) for values, layer in upper if key in values]
-        stated = stated or [Value(SETTINGS[key].default, DEFAULT)]
-        return [*stated, Value(self.member[key], MEMBER)] if key in self.member else stated
+        lower = [(self.member, MEMBER), (self.workspace, WORKSPACE)]
+        above, below = ([Value(values[key], name) for values, name in part if key in values] for part in (upper, lower))
+        return (above or [Value(self._default(key), DEFAULT)]) + below
 
     def effective(self, key: str) -> Value:
-        strictest = max(self._stated(key), key=lambda stated: SETTINGS[key].strictness(stated.value))
-        if strictest.value != _UNDER_STRICT.get(key, strictest.value):
+        stated, setting = self._stated(key), SETTINGS[key]
+        value = reduce(setting.stricter, (each.value for each in stated))
+        if value != _UNDER_STRICT.get(key, value):
             profile = self.effective("profile")
             if profile.value == "strict":
                 return Value(_UNDER_STRICT[key], f"the strict profile, set by {profile.layer}")
-        return strictest
+        # Where lists overlap, no one layer states the result.
+        narrowing = (each for each in stated if setting.stricter(each.value, stated[-1].value) != stated[-1].value)
+        exact = (each for each in stated if each.value == value)
+        return Value(value, next(chain(exact, narrowing, stated)).layer)
 
     def trait(self, name: str) -> str:
         """The strictest that any layer's profile asks for: guarded under metered still needs a budget."""
@@ -66,14 +79,14 @@ class Layers:
 
     def looser_than(self, other: "Layers") -> bool:
         """Whether any setting that is in force has moved toward its loose end."""
-        return any(
-            setting.strictness(self.effective(key).value) < setting.strictness(other.effective(key).value)
-            for key, setting in SETTINGS.items()
-        )
+        values = ((setting, self.effective(key).value, other.effective(key).value) for key, setting in SETTINGS.items())
+        return any(setting.stricter(own, others) != own for setting, own, others in values)
 
-    def check_within_ceiling(self, setting: Setting, value: str, for_member: bool) -> None:
+    def check_within_ceiling(self, setting: Setting, value: str, for_member: bool, for_workspace: bool = False) -> None:
         """Raise, naming the layer, if the value would have no effect because a layer above is stricter."""
-        if for_member:
+        if for_workspace:
+            chosen = replace(self, workspace={**self.workspace, setting.key: value})
+        elif for_member:
             chosen = Layers(self.pinned, self.organisation, {**self.member, setting.key: value})
         else:
             chosen = Layers(self.pinned, {**self.organisation, setting.key: value})
@@ -81,8 +94,10 @@ class Layers:
         if ceiling.value == value:
             return
         layer = ORGANISATION if ceiling.layer == DEFAULT else ceiling.layer
+        whose = "workspace" if for_workspace else "member"
         mend = {
             INVENTORY: "change it there and run `appliance install`",
-            ORGANISATION: "a member's policy can only be stricter than the organisation's",
+            ORGANISATION: f"a {whose}'s policy can only be stricter than the organisation's",
+            MEMBER: "a workspace's policy can only be stricter than its owner's",
         }.get(layer, "choose another profile first")
         raise Forbidden(f"{setting.key} cannot be {value}: {layer} holds it at {ceiling.value}; {mend}")

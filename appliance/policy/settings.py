@@ -5,8 +5,12 @@ import re
 from dataclasses import dataclass
 from decimal import Decimal
 from difflib import get_close_matches
+from itertools import product
 
 from appliance.errors import Invalid
+from appliance.names import PROVIDER_CREDENTIALS
+from appliance.policy.model_names import EVERY_MODEL, covers, overlap, parse_model_pattern
+from appliance.providers.reach import KINDS
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,10 @@ class Setting:
 
     def strictness(self, value: str) -> float:
         return self.values.index(value)
+
+    def stricter(self, first: str, second: str) -> str:
+        """The loosest value that is no looser than either."""
+        return max(first, second, key=self.strictness)
 
     def parse(self, text: str) -> str:
         value = text.strip().lower()
@@ -43,7 +51,59 @@ class Limit(Setting):
         return f"{Decimal(value).normalize():f}"
 
 
-NO_LIMIT = "none"
+class Selection(Setting):
+    """Some of its `values`, or `all`, or `none`. Two layers leave what both have."""
+
+    def item(self, text: str) -> str:
+        return Setting.parse(self, text)
+
+    def common(self, first: str, second: str) -> str | None:
+        return first if first == second else None
+
+    def join(self, items: set[str]) -> str:
+        return ",".join(sorted(items)) or NOTHING
+
+    def stricter(self, first: str, second: str) -> str:
+        if EVERYTHING in (first, second) or first == second:
+            return second if first == EVERYTHING else first
+        pairs = product(selected(first), selected(second))
+        return self.join({shared for pair in pairs if (shared := self.common(*pair))})
+
+    def parse(self, text: str) -> str:
+        words = text.lower().replace(",", " ").split()
+        if words in ([EVERYTHING], [NOTHING]):
+            return words[0]
+        if not 0 < len(words) <= MOST_SELECTED or EVERYTHING in words or NOTHING in words:
+            raise Invalid(
+                f"{self.key} takes {EVERYTHING}, {NOTHING}, or a list of up to {MOST_SELECTED} "
+                f"like {','.join(self.values[:2])}"
+            )
+        return self.join(set(map(self.item, words)))
+
+
+class Models(Selection):
+    """Its `values` are examples."""
+
+    def item(self, text: str) -> str:
+        return parse_model_pattern(f"{text}/*" if text in PROVIDER_CREDENTIALS else text)
+
+    def common(self, first: str, second: str) -> str | None:
+        return overlap(first, second)
+
+    def join(self, items: set[str]) -> str:
+        if EVERY_MODEL in items:
+            return EVERYTHING
+        wildcards = [item for item in items if "*" in item]
+        return super().join({item for item in items if not any(w != item and covers(w, item) for w in wildcards)})
+
+
+def selected(value: str) -> list[str]:
+    return [] if value == NOTHING else value.split(",")
+
+
+NO_LIMIT = NOTHING = "none"
+EVERYTHING = "all"
+MOST_SELECTED = 200
 GATE_ACTIONS = ("off", "warn", "hold", "block")
 
 SETTINGS = {
@@ -59,6 +119,11 @@ SETTINGS = {
         Setting("gate.size", GATE_ACTIONS, "block"),
         Setting("gate.commands", GATE_ACTIONS, "block"),
         Limit("gate.max_file_mb", (NO_LIMIT, "50", "2.5"), "50"),
+        Models("model.allow", ("anthropic/claude-sonnet-*", "openai/gpt-5"), EVERYTHING),
+        Selection("model.provider_tools", tuple(KINDS), NOTHING),
+        Limit("model.budget_usd", (NO_LIMIT, "250"), NO_LIMIT),
+        Limit("model.calls_per_minute", (NO_LIMIT, "60"), NO_LIMIT),
+        Limit("model.tokens_per_minute", (NO_LIMIT, "2000000"), NO_LIMIT),
     ]
 }
 

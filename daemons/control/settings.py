@@ -1,11 +1,12 @@
-"""Changing policy settings, for an organisation or for one member."""
+"""Changing policy settings, for an organisation, a member or a workspace."""
 
 from dataclasses import replace
 
 from appliance.audit.events import SettingChanged
+from appliance.errors import Invalid
 from appliance.policy.settings import parse_key
 from daemons.control.context import Context
-from daemons.control.directory import Actor, Member, Org
+from daemons.control.directory import Actor, Member, Org, Workspace
 from daemons.control.workspaces import Workspaces
 
 
@@ -14,23 +15,34 @@ class Settings:
         self._context = context
         self._workspaces = workspaces
 
-    def change(self, actor: Actor, org: Org, member: Member | None, key: str, written: str | None) -> None:
-        """With no value, the layer stops stating the setting."""
+    def change(
+        self,
+        actor: Actor,
+        org: Org,
+        member: Member | None,
+        key: str,
+        written: str | None,
+        workspace: Workspace | None = None,
+    ) -> None:
+        """With no value, the layer stops stating the setting. With a workspace, `member` is its owner."""
         context, setting = self._context, parse_key(key)
         value = None if written is None else setting.parse(written)
-        scope = member.id if member else ""
-        before = context.policies.layers(org, scope)
+        if workspace and not setting.key.startswith("model."):
+            raise Invalid(f"{setting.key} is set for an organisation or a member; only model settings take --ws")
+        scope = workspace.id if workspace else member.id if member else ""
+        layer = "workspace" if workspace else "member" if member else "organisation"
+        before = context.models.layers(org, member, workspace)
         if value is not None:
-            before.check_within_ceiling(setting, value, for_member=bool(member))
-        stated = dict(before.member if member else before.organisation)
+            before.check_within_ceiling(setting, value, for_member=bool(member), for_workspace=bool(workspace))
+        stated = dict(getattr(before, layer))
         if stated.pop(setting.key, None) != value:
             stated |= {} if value is None else {setting.key: value}
-            after = replace(before, member=stated) if member else replace(before, organisation=stated)
+            after = replace(before, **{layer: stated})
             old, new = (layers.effective(setting.key).value for layers in (before, after))
             event = SettingChanged(
-                **org.by(actor.name),
+                **(context.directory.about(workspace, actor.name) if workspace else org.by(actor.name)),
                 key=setting.key,
-                member=member.email if member else None,
+                member=member.email if member and not workspace else None,
                 before=old,
                 after=new,
                 reason="" if value else "unset",
@@ -42,5 +54,5 @@ class Settings:
                 if value is not None:
                     context.store.put("settings", (org.id, scope, setting.key, value))
         context.take_effect()
-        if setting.key == "profile":
+        if setting.key in ("profile", "model.provider_tools"):
             self._workspaces.align(org)

@@ -1,25 +1,34 @@
 """The model proxy."""
 
-import socket
-from functools import partial
+import gc
+import resource
 
-from appliance.audit.events.model import ModelFlood
-from daemons.common.brokers import Brokerage, Caller
+from appliance import paths
+from appliance.config import load_config
+from daemons.common.brokers import Brokerage
+from daemons.common.calls import serve_calls
 from daemons.common.links import Reactor, run
+from daemons.common.outbound import Outbound, host_dialler
 from daemons.common.recorder import Recorder
-from daemons.common.tenants import Office, Tenants
+from daemons.common.tenants import Office
+from daemons.model.assembly import build
+from daemons.model.desk import Desk
+from daemons.model.keys import read_from_hostd
 
-
-class Client(Caller):
-    flood = ModelFlood
-
-    def take(self, listener: str, connection: socket.socket) -> None:
-        connection.close()
+_RESERVED_DESCRIPTORS = 512
 
 
 def assemble(reactor: Reactor) -> None:
+    config = load_config()
+    capacity = (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _RESERVED_DESCRIPTORS) * 2 // 5
+    outbound = Outbound(host_dialler(reactor, config.network))
     office = Office(Recorder(reactor))
-    Brokerage(reactor, "model", Tenants(office, partial(Client, office), ("model", bytes))).connect()
+    proxy, tenants = build(
+        reactor, office, config, outbound, read_from_hostd, paths.MODEL_STATE, paths.CA_BUNDLE, capacity
+    )
+    serve_calls(reactor, paths.MODEL_SOCKET, Desk(proxy, tenants).handlers())
+    Brokerage(reactor, "model", tenants).connect()
+    gc.freeze()
 
 
 if __name__ == "__main__":

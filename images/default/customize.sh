@@ -25,6 +25,14 @@ echo 'prefix=${HOME}/.local' > /home/dev/.npmrc
 sed -i '1i [include]\n\tpath = /run/appliance/gitconfig' /etc/gitconfig
 mkdir -p /home/dev/.config/gh
 printf 'version: "1"\nhttp_unix_socket: /run/appliance/git.sock\n' > /home/dev/.config/gh/config.yml
-chown -R dev:dev /home/dev/.npmrc /home/dev/.config
+# The model proxy's settings for the coding clients, which are installed later, if at all.
+# Gemini CLI reads only a file that root owns, so its settings are among files/.
+mkdir /etc/claude-code /etc/codex
+ln -s /run/appliance/claude-code.json /etc/claude-code/managed-settings.json
+ln -s /run/appliance/codex.toml /etc/codex/config.toml
+# Claude Code's first steps need Anthropic's own hosts. Every workspace's key has this ending.
+echo '{"hasCompletedOnboarding": true, "customApiKeyResponses": {"approved": ["-appliance-workspace"]}}' \
+    > /home/dev/.claude.json
+chown -R dev:dev /home/dev/.npmrc /home/dev/.config /home/dev/.claude.json
 rm -f /var/log/apt/* /var/log/*.log
 EOF

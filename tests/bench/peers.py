@@ -112,7 +112,7 @@ class Stage:
             f'cat {chain} | grep -c \'^."type":"{daemon}[.]\' || true',
         )
 
-    def _start(self, name, port, command, version, configuration=None):
+    def start(self, name, port, command, version, configuration=None):
         if configuration:
             self.lab.put(f"/etc/bench-{name}.conf", configuration)
         output = f"-p StandardOutput=append:{LOGS}/{name}.out"
@@ -127,8 +127,8 @@ class Stage:
     def proxies(self):
         return [
             self.ours("egress", 3128),
-            self._start("squid", 3128, "squid -N -f /etc/bench-squid.conf", "squid -v", SQUID),
-            self._start("haproxy", 8443, "haproxy -db -f /etc/bench-haproxy.conf", "haproxy -v", HAPROXY),
+            self.start("squid", 3128, "squid -N -f /etc/bench-squid.conf", "squid -v", SQUID),
+            self.start("haproxy", 8443, "haproxy -db -f /etc/bench-haproxy.conf", "haproxy -v", HAPROXY),
         ]
 
     @functools.cached_property
@@ -136,8 +136,8 @@ class Stage:
         self.workspace.run("apt-get install -qq dnsperf", root=True)
         return [
             self.ours("dns", 53),
-            self._start("dnsmasq", 5353, DNSMASQ, "dnsmasq --version"),
-            self._start("unbound", 5354, "unbound -d -c /etc/bench-unbound.conf", "unbound -V", UNBOUND),
+            self.start("dnsmasq", 5353, DNSMASQ, "dnsmasq --version"),
+            self.start("unbound", 5354, "unbound -d -c /etc/bench-unbound.conf", "unbound -V", UNBOUND),
         ]
 
     def cpu_seconds(self, side):

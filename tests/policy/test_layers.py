@@ -1,9 +1,13 @@
+from dataclasses import replace
+from itertools import product
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from appliance.errors import Forbidden, Invalid
 from appliance.policy.layers import TRAITS, Layers
+from appliance.policy.models import terms_of
 from appliance.policy.settings import SETTINGS, parse_key
 
 MODE, PROFILE = SETTINGS["egress.mode"], SETTINGS["profile"]
@@ -49,7 +53,37 @@ def test_no_lower_layer_ever_loosens_anything(pinned, organisation, member):
     for name, values in TRAITS.items():
         assert values.index(whole.trait(name)) >= values.index(above.trait(name))
     for key, value in pinned.items():
-        assert SETTINGS[key].strictness(whole.effective(key).value) >= SETTINGS[key].strictness(value)
+        assert SETTINGS[key].stricter(whole.effective(key).value, value) == whole.effective(key).value
+
+
+patterns = st.lists(st.sampled_from(["a/x", "a/x*", "a/xy", "a/*", "b/x", "x*", "y", "*", "a/x/y"]), min_size=1)
+
+
+@given(patterns, patterns)
+def test_two_lists_of_models_leave_exactly_what_both_allow(upper, lower):
+    def allowed(layers):
+        terms, names = terms_of(layers, []), product("ab", ["x", "XY", "y", "z", "x/y"])
+        return {name for name in names if not terms.objection(name[0], [name[1]], {}, True)}
+
+    first, second = ({"model.allow": SETTINGS["model.allow"].parse(" ".join(each))} for each in (upper, lower))
+    assert allowed(Layers(first, second)) == allowed(Layers(first)) & allowed(Layers(second))
+
+
+def test_a_list_that_overlaps_the_one_above_is_refused_with_that_layer():
+    tools, layers = SETTINGS["model.provider_tools"], Layers(member={"model.provider_tools": "fetch,search"})
+    layers = replace(layers, organisation={tools.key: "all"})
+    layers.check_within_ceiling(tools, "search", for_member=True, for_workspace=True)
+    with pytest.raises(Forbidden, match="the member's policy holds it at search"):
+        layers.check_within_ceiling(tools, tools.parse("Search, MCP"), for_member=True, for_workspace=True)
+
+
+@pytest.mark.parametrize(
+    ("key", "text"),
+    [("allow", ""), ("allow", "gpt-*-mini"), ("allow", "all,gpt-5"), ("provider_tools", "serch"), ("budget_usd", "-1")],
+)
+def test_a_bad_model_setting_is_refused(key, text):
+    with pytest.raises(Invalid):
+        SETTINGS[f"model.{key}"].parse(text)
 
 
 def test_a_mistyped_key_or_value_gets_the_nearest():

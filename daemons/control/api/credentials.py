@@ -3,14 +3,14 @@
 from datetime import datetime
 
 from fastapi import APIRouter
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, Field, SecretStr
 
 from appliance.approvals import parse_webhook
-from appliance.audit.events import CredentialRemoved
 from appliance.errors import Invalid
 from appliance.names import LARGEST_CREDENTIAL, PROXY_CREDENTIAL, WEBHOOK_CREDENTIAL, parse_name
 from appliance.wire import hostd
 from daemons.control.api.common import App, Body, Caller, OrgName, moment
+from daemons.control.model import keys
 
 router = APIRouter(tags=["credentials"])
 
@@ -27,6 +27,7 @@ class CredentialView(BaseModel):
 
 class Stored(BaseModel):
     changed: bool
+    unchecked: str | None = Field(description="Why a model provider could not say whether it takes the key.")
 
 
 def _checked(name: str, written: str) -> bytes:
@@ -53,14 +54,14 @@ def list_credentials(app: App, org: OrgName) -> list[CredentialView]:
 def set_credential(app: App, caller: Caller, org: OrgName, name: str, body: NewValue) -> Stored:
     found, name = app.context.directory.org(org), parse_name(name, "credential")
     value = _checked(name, body.value.get_secret_value())
-    return Stored(
-        changed=app.context.tell_hostd(hostd.SetCredential(hostd.Org(found.id, found.name), caller.name, name, value))
-    )
+    unchecked = keys.check(app.context, caller, found, name, value)
+    changed = app.context.tell_hostd(hostd.SetCredential(hostd.Org(found.id, found.name), caller.name, name, value))
+    keys.announce(app.context, found, name, removed=False)
+    return Stored(changed=changed, unchecked=unchecked)
 
 
 @router.delete("/{org}/credentials/{name}", status_code=204)
 def remove_credential(app: App, caller: Caller, org: OrgName, name: str) -> None:
     found, name = app.context.directory.org(org), parse_name(name, "credential")
-    app.context.tell_hostd(hostd.RemoveCredential(found.id, name))
-    app.context.journal.note(CredentialRemoved(**found.by(caller.name), name=name))
+    keys.remove(app.context, caller, found, name)
     app.context.journal.settle()

@@ -1,5 +1,90 @@
-"""Routes for models: endpoints, allowlists and usage."""
+"""Routes for models: providers, workspaces' keys and usage."""
 
-from fastapi import APIRouter
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, Field
+
+from appliance.config import Endpoint
+from appliance.names import MODEL_CREDENTIAL_PREFIX, PROVIDER_CREDENTIALS, parse_name
+from appliance.policy.endpoints import parse_endpoint_name, parse_endpoint_url
+from appliance.policy.spend import GROUPS, parse_question
+from appliance.wire import hostd
+from appliance.wire.model import MODEL, ReportUsage, UsageReport
+from daemons.control.api.common import App, Body, Caller, OrgName
+from daemons.control.model import clients, endpoints, keys
 
 router = APIRouter(tags=["models"])
+
+
+class NewEndpoint(Body):
+    url: str = Field(examples=["http://10.20.0.5:8000/v1"])
+    priced_as: str | None = Field(None, description="The provider in the price library whose prices it charges.")
+
+
+class ProviderView(BaseModel):
+    org: str
+    name: str
+    has_key: bool
+    workspace_url: str = Field(description="The base address for clients inside a workspace.")
+    url: str | None = Field(None, description="Empty for a built-in provider.")
+    priced_as: str | None = None
+
+
+@router.get("/{org}/model/providers")
+def list_providers(app: App, org: OrgName) -> list[ProviderView]:
+    views = []
+    for found in app.context.directory.orgs(org):
+        stored = app.context.ask_hostd(hostd.ListCredentials(found.id), hostd.Credentials).updated
+        added = app.context.models.endpoints(found)
+        for name in [*PROVIDER_CREDENTIALS, *sorted(added)]:
+            endpoint = added.get(name)
+            views.append(
+                ProviderView(
+                    org=found.name,
+                    name=name,
+                    has_key=(MODEL_CREDENTIAL_PREFIX + name if endpoint else name) in stored,
+                    workspace_url=clients.base_url(name),
+                    url=endpoint.url if endpoint else None,
+                    priced_as=endpoint.priced_as if endpoint else None,
+                )
+            )
+    return views
+
+
+@router.put("/{org}/model/endpoints/{name}")
+def add_endpoint(app: App, caller: Caller, org: OrgName, name: str, body: NewEndpoint) -> ProviderView:
+    endpoint = Endpoint(parse_endpoint_name(name), parse_endpoint_url(body.url), (body.priced_as or "").lower() or None)
+    endpoints.add(app.context, caller, app.context.directory.org(org), endpoint)
+    return next(view for view in list_providers(app, org) if view.name == endpoint.name)
+
+
+@router.delete("/{org}/model/endpoints/{name}", status_code=204)
+def remove_endpoint(app: App, caller: Caller, org: OrgName, name: str) -> None:
+    """Its calls are cut, and its key is removed."""
+    endpoints.remove(app.context, caller, app.context.directory.org(org), parse_name(name, "endpoint"))
+
+
+@router.post("/{org}/workspaces/{name}/model-key", status_code=204)
+def rotate_key(app: App, caller: Caller, org: OrgName, name: str) -> None:
+    """The old key stops working at once. Commands that start afterwards get the new one."""
+    keys.rotate(app.context, app.workspaces, caller, app.context.directory.workspace(org, name))
+
+
+@router.get("/{org}/model/usage")
+def report_usage(
+    app: App,
+    org: OrgName,
+    by: Annotated[str | None, Query(description=f"Any of {', '.join(GROUPS)}, parted by commas.")] = None,
+    since: Annotated[str | None, Query(description="A day, or a time ago like 7d. By default, the 1st.")] = None,
+    until: Annotated[str | None, Query(description="A day. By default, today in UTC.")] = None,
+    member: str | None = None,
+    workspace: str | None = None,
+) -> list[dict[str, str | int | float]]:
+    """Members and workspaces that have been removed are still reported."""
+    question = parse_question(by, since, until, member, workspace)
+    return [
+        {"org": found.name, **row}
+        for found in app.context.directory.orgs(org)
+        for row in MODEL.ask(ReportUsage(found.id, question), UsageReport).rows
+    ]

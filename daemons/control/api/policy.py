@@ -42,6 +42,7 @@ class SettingView(BaseModel):
 class PolicyView(BaseModel):
     org: str
     member: str | None
+    workspace: str | None
     settings: dict[str, SettingView]
     traits: dict[str, str]
     presets: dict[str, bool]
@@ -97,12 +98,13 @@ def _rule_view(rule: Rule) -> RuleView:
 
 
 @router.get("/{org}/policy")
-def show_policy(app: App, org: OrgName, member: str | None = None) -> PolicyView:
-    found, scope = _find(app, org, member)
-    layers = app.context.policies.layers(found, scope.id)
+def show_policy(app: App, org: OrgName, member: str | None = None, workspace: str | None = None) -> PolicyView:
+    found, scope = _find(app, org, member, workspace)
+    layers = app.context.models.layers(found, scope.member, scope.workspace)
     return PolicyView(
         org=found.name,
         member=scope.member.email if scope.member else None,
+        workspace=scope.workspace.name if scope.workspace else None,
         settings={key: SettingView(value=v.value, set_by=v.layer) for key in SETTINGS for v in [layers.effective(key)]},
         traits={name: layers.trait(name) for name in TRAITS},
         presets=app.context.policies.presets(found),
@@ -111,19 +113,27 @@ def show_policy(app: App, org: OrgName, member: str | None = None) -> PolicyView
 
 @router.put("/{org}/policy/settings/{key}")
 def set_setting(
-    app: App, caller: Caller, org: OrgName, key: str, body: NewValue, member: str | None = None
+    app: App,
+    caller: Caller,
+    org: OrgName,
+    key: str,
+    body: NewValue,
+    member: str | None = None,
+    workspace: str | None = None,
 ) -> PolicyView:
     """Returns once every running workspace is under the new value."""
-    found, scope = _find(app, org, member)
-    app.settings.change(caller, found, scope.member, key, body.value)
-    return show_policy(app, org, member)
+    found, scope = _find(app, org, member, workspace)
+    app.settings.change(caller, found, scope.member, key, body.value, scope.workspace)
+    return show_policy(app, org, member, workspace)
 
 
 @router.delete("/{org}/policy/settings/{key}")
-def unset_setting(app: App, caller: Caller, org: OrgName, key: str, member: str | None = None) -> PolicyView:
-    found, scope = _find(app, org, member)
-    app.settings.change(caller, found, scope.member, key, None)
-    return show_policy(app, org, member)
+def unset_setting(
+    app: App, caller: Caller, org: OrgName, key: str, member: str | None = None, workspace: str | None = None
+) -> PolicyView:
+    found, scope = _find(app, org, member, workspace)
+    app.settings.change(caller, found, scope.member, key, None, scope.workspace)
+    return show_policy(app, org, member, workspace)
 
 
 @router.get("/{org}/policy/explain")

@@ -32,3 +32,11 @@
     owner: root
     group: root
     mode: "0755"
+
+- name: Give workspaces their installer of coding clients
+  ansible.builtin.copy:
+    src: install-client
+    dest: /opt/appliance/tools/install-client
+    owner: root
+    group: root
+    mode: "0755"

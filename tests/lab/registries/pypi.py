@@ -11,6 +11,7 @@ from tests.lab.commands import call
 PINNED = ["requirements.txt", "requirements-installer.txt"]
 # `six` is for workspaces to install; the rest build the project and its dependencies that have no wheel.
 UNPINNED = ["six", "pip", "setuptools", "wheel", "hatchling"]
+SDKS = ["anthropic==2.25.0", "openai==3.77.0", "google-genai==3.12.0"]
 
 
 def layer():
@@ -23,7 +24,7 @@ def _build(directory):
     download = ("/usr/bin/python3", "-m", "pip", "download", "--dest", files)
     for pins in PINNED:
         call(*download, "--no-deps", "--require-hashes", "-r", checkout.ROOT / pins)
-    call(*download, *UNPINNED)
+    call(*download, *UNPINNED, *SDKS)
 
     links = defaultdict(list)
     for file in sorted(files.iterdir()):

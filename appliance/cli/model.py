@@ -1,0 +1,59 @@
+"""`appliance model`."""
+
+import click
+
+from appliance.cli.client import call, in_org
+from appliance.cli.common import Name, json_option, org_option, print_rows
+
+
+@click.group()
+def model() -> None:
+    """Manage model providers and workspaces' keys.
+
+    Allowlists, budgets and rate limits are the `model.` settings of `appliance policy`.
+    """
+
+
+@model.command("list")
+@org_option
+@json_option
+def list_providers(org: str | None, as_json: bool) -> None:
+    """List the providers, and where a workspace finds each."""
+    columns = ["name", "org", "has_key", "workspace_url", "url", "priced_as"]
+    print_rows(call("GET", in_org(org, "model", "providers")), columns, as_json, "No organisations.")
+
+
+@model.command("rotate-key")
+@click.argument("workspace", type=Name("workspace"))
+@org_option
+def rotate_key(workspace: str, org: str | None) -> None:
+    """Give a workspace a new model key, and cut the calls that use the old one."""
+    call("POST", in_org(org, "workspaces", workspace, "model-key"))
+    click.echo(f"{workspace} has a new key. Shells and programs that are running there must be started again.")
+
+
+@model.group()
+def endpoint() -> None:
+    """Add servers that speak OpenAI's or Anthropic's formats, such as vLLM, Ollama, SGLang and llama.cpp."""
+
+
+@endpoint.command()
+@click.argument("name", type=Name("endpoint"))
+@click.argument("url")
+@click.option("--priced-as", metavar="PROVIDER", help="Charge this provider's prices, such as groq or openrouter.")
+@org_option
+def add(name: str, url: str, priced_as: str | None, org: str | None) -> None:
+    """Serve URL to workspaces as NAME."""
+    added = call("PUT", in_org(org, "model", "endpoints", name), {"url": url, "priced_as": priced_as})
+    click.echo(f"Workspaces reach {added['url']} at {added['workspace_url']}.")
+    if not added["has_key"]:
+        click.echo(f"If it wants a key: appliance credential set model-{name} --org {added['org']}")
+
+
+@endpoint.command()
+@click.argument("name", type=Name("endpoint"))
+@org_option
+def rm(name: str, org: str | None) -> None:
+    """Remove an endpoint and its key."""
+    call("DELETE", in_org(org, "model", "endpoints", name))
+    click.echo(f"Removed {name}.")

@@ -1,0 +1,34 @@
+"""Reads the inventory's model endpoints and prices."""
+
+from appliance.config import Endpoint, Price
+from appliance.document import Value
+from appliance.install.values import parse_dollars
+from appliance.policy.endpoints import parse_endpoint_name, parse_endpoint_url
+from appliance.policy.model_names import parse_model_pattern
+
+_TOKENS = (
+    *("input", "output", "cache_read", "cache_write", "long_cache_write"),
+    *("input_audio", "output_audio", "output_image"),
+)
+
+
+def endpoints(mapping: Value) -> list[Endpoint]:
+    found = []
+    for name, value in mapping.entries():
+        fields = value.fields("url", "priced_as", required="url") if value.is_mapping else {"url": value}
+        priced_as = fields["priced_as"].text().lower() if "priced_as" in fields else None
+        found.append(Endpoint(name.parse(parse_endpoint_name), fields["url"].parse(parse_endpoint_url), priced_as))
+    return found
+
+
+def prices(mapping: Value) -> dict[str, Price]:
+    found = {}
+    for model, value in mapping.entries():
+        pattern, fields = model.parse(parse_model_pattern), value.fields(*_TOKENS, "search", required="input")
+        if "output" not in fields:
+            raise value.error("`output` is missing")
+        if pattern in found:
+            raise model.error(f"{pattern} is given twice: keep one")
+        dollars = {kind: price.parse(parse_dollars) for kind, price in fields.items()}
+        found[pattern] = Price(per_thousand_searches=dollars.pop("search", 0), per_million_tokens=dollars)
+    return found

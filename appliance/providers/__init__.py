@@ -1,0 +1,1 @@
+"""What we know of the model providers' wire formats. Nothing here does I/O."""

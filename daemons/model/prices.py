@@ -1,0 +1,43 @@
+"""Each model's rates: the inventory's, or else the price library's."""
+
+import time
+from collections.abc import Mapping
+
+from appliance.config import Price
+from appliance.policy.model_names import closest
+from appliance.providers.catalogue import Provider
+from appliance.providers.prices import Card, rates_of
+from daemons.model import helper
+from daemons.model.helpers import Helper
+
+MOST_REMEMBERED = 4096
+
+
+class Prices:
+    def __init__(self, overrides: Mapping[str, Price], library: Helper) -> None:
+        self.library = library
+        self._overrides = {
+            pattern: Card({"": [rates_of(price.per_million_tokens, price.per_thousand_searches)]})
+            for pattern, price in overrides.items()
+        }
+        self._remembered: dict[tuple[Provider, str], tuple[Card | None, float]] = {}
+
+    async def cards(self, provider: Provider, models: list[str]) -> dict[str, Card | None]:
+        cards = {}
+        for model in models:
+            card, until = self._remembered.get((provider, model), (None, 0))
+            cards[model] = card if time.time() < until else await self._look_up(provider, model)
+        return cards
+
+    async def _look_up(self, provider: Provider, model: str) -> Card | None:
+        card = None
+        if pattern := closest(self._overrides, f"{provider.name}/{model}"):
+            card = self._overrides[pattern]
+        elif provider.priced_as:
+            card = (await self.library.ask(helper.LookUp(provider.priced_as, model))).card
+        if len(self._remembered) >= MOST_REMEMBERED:
+            self._remembered.clear()
+        # The library knows from which day, and in some cases which half hour, a price applies.
+        period = 1800 if card and card.by_time_of_day else 86400
+        self._remembered[provider, model] = card, (time.time() // period + 1) * period
+        return card
