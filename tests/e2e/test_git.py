@@ -134,15 +134,13 @@ def test_rewriting_workflows_and_labels_are_guarded_with_the_gate_off(team):
     ]
 
 
-def test_a_mirror_push_leaves_the_labels_and_too_many_refs_are_refused_in_words(team):
+def test_a_mirror_push_leaves_the_labels_and_a_request_past_a_limit_is_refused_in_words(team):
     repo = team.repo()
     repo.run("change a; git push -q; git remote rm origin; git branch more")
     repo.run(f"git push -q --mirror {repo.url}")
     assert repo.refs().keys() == {"refs/heads/main", "refs/heads/more", LABELS}
-    many = 'seq -f "$(git rev-parse HEAD) refs/tags/%05g" 10001 > .git/packed-refs'
-    assert "remote: appliance: a push may update at most 10,000 refs" in repo.refused(
-        f"{many}; git push -q --tags {repo.url}"
-    )
+    too_long = "refs/heads/" + "long/" * 300 + "name"
+    assert "is not an update of a ref" in repo.refused(f"git push -q {repo.url} HEAD:refs/heads/a HEAD:{too_long}")
 
 
 def test_a_token_is_renewed_early_and_replaced_if_it_ends_early(team):
