@@ -169,11 +169,7 @@ class Quarantine:
                 note = earlier.removesuffix(b"\n") + b"\n" + labels[mark - 2][1]
                 script.write(b"M 100644 inline %s\ndata %d\n%s\n" % (path.encode(), len(note), note))
             script.write(b"\nget-mark :1\n")
-            return (
-                self.git.run("-c", "core.fsync=none", "fast-import", "--quiet", "--force", given=script)
-                .decode()
-                .strip()
-            )
+            return self.git.run("fast-import", "--quiet", "--force", given=script).decode().strip()
 
     def write_pack(self, target: IO[bytes], label: Update) -> None:
         """The objects that were listed, and the label's. The pack that the client sent is never passed on."""

@@ -86,7 +86,8 @@ def make_repository(folder: Path, borrowing_from: Path | None = None) -> None:
     for part in ("refs", "objects/pack", "objects/info"):
         (folder / part).mkdir(parents=True, exist_ok=True)
     (folder / "HEAD").write_text("ref: refs/heads/none\n")
-    (folder / "config").write_text("[core]\n\tbare = true\n")
+    # One that borrows is a quarantine, which no crash leaves a use for.
+    (folder / "config").write_text("[core]\n\tbare = true\n" + ("\tfsync = none\n" if borrowing_from else ""))
     if borrowing_from:
         (folder / "objects/info/alternates").write_text(f"{borrowing_from}/objects\n")
 
