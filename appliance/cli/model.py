@@ -1,9 +1,14 @@
 """`appliance model`."""
 
+from datetime import UTC, datetime
+
 import click
 
 from appliance.cli.client import call, in_org
 from appliance.cli.common import Name, json_option, org_option, print_rows
+from appliance.cli.usage import recorded_usage
+
+_BATCH = 5000
 
 
 @click.group()
@@ -30,6 +35,16 @@ def rotate_key(workspace: str, org: str | None) -> None:
     """Give a workspace a new model key, and cut the calls that use the old one."""
     call("POST", in_org(org, "workspaces", workspace, "model-key"))
     click.echo(f"{workspace} has a new key. Shells and programs that are running there must be started again.")
+
+
+@model.command("restore-usage")
+@org_option
+def restore_usage(org: str | None) -> None:
+    """Give the proxy's ledger the calls that the record has and it lacks, as after it was lost."""
+    for name, rows in recorded_usage(org, datetime.fromtimestamp(0, UTC)):
+        batches = ({"rows": rows[start : start + _BATCH]} for start in range(0, len(rows), _BATCH))
+        calls = sum(call("POST", in_org(name, "model", "usage", "restore"), batch) for batch in batches)
+        click.echo(f"{name}: restored {calls:,} calls.")
 
 
 @model.group()

@@ -11,7 +11,7 @@ from appliance.audit.segments import lines_since
 from appliance.cli.client import call, in_org
 from appliance.cli.common import json_option, member_option, org_option, print_columns, print_json, workspace_option
 from appliance.errors import NotFound, Unavailable
-from appliance.policy.spend import GROUPS, Question, in_dollars, parse_question, recorded_rows, to_nanos
+from appliance.policy.spend import GROUPS, Heading, Row, Totals, in_dollars, parse_question, recorded_rows, to_nanos
 
 _FIGURES = {
     "calls": "CALLS",
@@ -40,7 +40,8 @@ def usage(by: tuple[str, ...], from_record: bool, org: str | None, as_json: bool
     """Report what model calls have used and cost."""
     question = parse_question(",".join(by), **narrowed)
     if from_record:
-        rows = list(_from_record(org, question))
+        recorded = recorded_usage(org, datetime.fromisoformat(question.first_day).replace(tzinfo=UTC))
+        rows = [{"org": name, **row} for name, sums in recorded for row in question.answer(sums)]
     else:
         rows = call("GET", in_org(org, "model", "usage", by=",".join(by), **narrowed))
     if as_json:
@@ -51,17 +52,19 @@ def usage(by: tuple[str, ...], from_record: bool, org: str | None, as_json: bool
         click.echo(f"No model calls from {question.first_day} to {question.last_day}.")
 
 
-def _from_record(org: str | None, question: Question) -> Iterator[dict[str, Any]]:
+def recorded_usage(org: str | None, start: datetime) -> Iterator[tuple[str, list[Row]]]:
+    """Each organisation's name, and its totals."""
     orgs = [found for found in call("GET", "orgs") if org in (None, found["name"])]
     if org and not orgs:
         raise NotFound(f"there is no organisation named {org}; see `appliance org list`")
-    start = datetime.fromisoformat(question.first_day).replace(tzinfo=UTC)
     for found in orgs:
+        sums: dict[Heading, Totals] = {}
         try:
-            rows = question.answer(recorded_rows(lines_since(paths.CHAINS / found["id"], start)))
+            for heading, totals in recorded_rows(lines_since(paths.CHAINS / found["id"], start)):
+                sums[heading] = sums.get(heading, Totals()).plus(totals)
         except (OSError, ValueError) as error:
             raise Unavailable(f"cannot read {found['name']}'s record: {error}; see `appliance audit verify`") from None
-        yield from ({"org": found["name"]} | row for row in rows)
+        yield found["name"], list(sums.items())
 
 
 def _print_table(rows: list[dict[str, Any]], groups: list[str]) -> None:

@@ -1,7 +1,10 @@
 """Reads the inventory's model endpoints and prices."""
 
+import re
+
 from appliance.config import Endpoint, Price
 from appliance.document import Value
+from appliance.errors import Invalid
 from appliance.install.values import parse_dollars
 from appliance.policy.endpoints import parse_endpoint_name, parse_endpoint_url
 from appliance.policy.model_names import parse_model_pattern
@@ -12,11 +15,17 @@ _TOKENS = (
 )
 
 
+def _parse_price_list(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9_-]{1,40}", text.lower()):
+        raise Invalid(f"{text[:80]!r} is not a provider in the price library: write it like openrouter or groq")
+    return text.lower()
+
+
 def endpoints(mapping: Value) -> list[Endpoint]:
     found = []
     for name, value in mapping.entries():
         fields = value.fields("url", "priced_as", required="url") if value.is_mapping else {"url": value}
-        priced_as = fields["priced_as"].text().lower() if "priced_as" in fields else None
+        priced_as = fields["priced_as"].parse(_parse_price_list) if "priced_as" in fields else None
         found.append(Endpoint(name.parse(parse_endpoint_name), fields["url"].parse(parse_endpoint_url), priced_as))
     return found
 

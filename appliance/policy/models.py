@@ -1,7 +1,7 @@
 """Which model calls a workspace may make."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import msgspec
 
@@ -42,8 +42,8 @@ class Terms(msgspec.Struct, frozen=True, dict=True):
 
     def objection(self, provider: str, models: list[str], reach: Mapping[str, str], billed: bool) -> Refused | None:
         allowed, layer = self.models
-        for name in (f"{provider}/{model}" for model in models if allowed != EVERYTHING):
-            if not any(covers(pattern, name.lower()) for pattern in selected(allowed)):
+        for model in models:
+            if not _is_listed(allowed, name := f"{provider}/{model}"):
                 reason = f"{name} is not an allowed model: model.allow is {_shortened(allowed)}, set by {layer}"
                 return Refused(403, reason, "model.allow")
         allowed, layer = self.provider_tools
@@ -75,6 +75,11 @@ class ModelPolicy(msgspec.Struct, frozen=True, dict=True):
     @cached_property
     def providers(self) -> dict[str, Provider]:
         return BUILT_IN | {each.name: Provider(each.name, each.url, each.priced_as) for each in self.endpoints}
+
+
+@lru_cache(1024)
+def _is_listed(allowed: str, name: str) -> bool:
+    return allowed == EVERYTHING or any(covers(pattern, name.lower()) for pattern in selected(allowed))
 
 
 def _shortened(value: str) -> str:

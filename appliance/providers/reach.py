@@ -20,6 +20,9 @@ KINDS = {
     "other": "other tools that the provider runs",
 }
 
+TYPICAL_MEDIA_BYTES = 8000
+"""The length of a text that has as many tokens as an image does."""
+
 _CLIENT_TOOL = re.compile(
     r"custom|function|namespace|shell|local_shell|apply_patch|clock|computer(_use(_preview)?)?"
     r"|tool_(search\w*|reference|definition)|(bash|text_editor|computer|memory|wait|(browser|computer)_toolset)_\d{8}"
@@ -75,9 +78,15 @@ class Findings:
         self.models: list[Any] = []
         self.media = False
         """Whether it holds content whose size says nothing of its tokens."""
+        self.bulk = 0
+        """The bytes of such content that an estimate of tokens should leave out."""
 
     def note(self, kind: str, where: str) -> None:
         self.reach.setdefault(kind, where)
+
+    def _note_media(self, *contents: Any) -> None:
+        self.media = True
+        self.bulk += sum(max(0, len(content) - TYPICAL_MEDIA_BYTES) for content in contents if type(content) is str)
 
     def note_model(self, model: str) -> None:
         if _SEARCHING_MODEL.search(model.lower()):
@@ -110,6 +119,9 @@ class Findings:
         for tool in _each(value):
             if type(tool) is not dict:
                 continue
+            if tool.keys() <= {"add", "replace", "remove"}:  # How the Responses API changes tools midway.
+                self._tools("", _each(tool.get("add")) + _each(tool.get("replace")))
+                continue
             kinds = named(tool, "type")
             for kind in kinds:
                 if not (type(kind) is str and _CLIENT_TOOL.fullmatch(kind)):
@@ -132,23 +144,23 @@ class Findings:
             if kind == "file":
                 self.note("files", key)
             elif kind == "base64":
-                self.media = True
+                self._note_media(*named(value, "data"))
             elif kind not in ("text", "content"):
                 self.note("urls", key)
         if named(value, "url"):
             self.note("urls", key)
 
     def _address(self, key: str, value: Any) -> None:
-        self.media = True
         for address in named(value, "url") if type(value) is dict else [value]:
+            self._note_media(address)
             if type(address) is str and _STORED_FILE.fullmatch(address):
                 self.note("files", key)
             elif not (type(address) is str and address.startswith("data:")):
                 self.note("urls", key)
 
     def _inline(self, key: str, value: Any) -> None:
-        self.media = True
         contents = [value, *named(value, "data")]
+        self._note_media(*contents)
         if named(value, "url") or any(type(content) is str and _ADDRESS.match(content) for content in contents):
             self.note("urls", key)
 
@@ -164,6 +176,10 @@ class Findings:
         self.note("models", key)
         for item in _each(value):
             self.models += named(item, "model") if type(item) is dict else [item]
+
+    def _more_agents(self, key: str, value: Any) -> None:
+        if named(value, "enabled") != [False]:
+            self.note("models", key)
 
     def _own_models(self, _: str, value: Any) -> None:
         self.models += [model for request in _each(value) for model in named(request, "model")]
@@ -184,6 +200,7 @@ _FIELDS: dict[str, Callable[[Findings, str, Any], None]] = {
         (Findings._container, "container"),
         (Findings._by_id, "prompt audio"),
         (Findings._other_models, "fallbacks models"),
+        (Findings._more_agents, "multi_agent"),
         (Findings._own_models, "requests generate_content_request"),
         (_always("search"), "web_search_options search_parameters enable_search"),
         (_always("mcp"), "mcp_servers server_url connector_id"),

@@ -29,6 +29,7 @@ class Request(msgspec.Struct, gc=False):
     variant: str = ""
     reach: dict[str, str] = {}
     media: bool = False
+    bulk: int = 0
     unasked_usage: bool = False
     """The stream will report usage only because we asked."""
     body: bytes | None = None
@@ -87,7 +88,9 @@ def _read(form: Format, document: dict[str, Any], model: str | None) -> tuple[Re
     stream = document.get("stream")
     if stream is not None and type(stream) is not bool:
         raise malformed("`stream` must be true or false")
-    request = Request(list(dict.fromkeys(map(str, models))), bool(stream), *asked, findings.reach, findings.media)
+    request = Request(
+        list(dict.fromkeys(map(str, models))), bool(stream), *asked, findings.reach, findings.media, findings.bulk
+    )
     if len(request.models) > MOST_MODELS:
         raise malformed(f"the request names more than {MOST_MODELS} models")
     for each in request.models:

@@ -2,7 +2,7 @@
 
 from appliance import paths
 from appliance.config import Endpoint
-from appliance.policy.spend import Question
+from appliance.policy.spend import Question, Row
 from appliance.wire.calls import Daemon
 from appliance.wire.codec import Message
 from appliance.wire.hostd import Org
@@ -56,6 +56,16 @@ class PriceLists(Message):
 class ReportUsage(Message):
     org_id: str
     question: Question
+
+
+class RestoreUsage(Message):
+    """From control: the record's totals, one for each heading. The ledger gains what it lacks of them."""
+
+    rows: list[Row]
+
+
+class Restored(Message):
+    calls: int
 
 
 class UsageReport(Message):

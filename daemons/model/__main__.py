@@ -29,6 +29,7 @@ def assemble(reactor: Reactor) -> None:
     serve_calls(reactor, paths.MODEL_SOCKET, Desk(proxy, tenants).handlers())
     Brokerage(reactor, "model", tenants).connect()
     gc.freeze()
+    gc.set_threshold(10_000)
 
 
 if __name__ == "__main__":

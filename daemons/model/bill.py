@@ -42,6 +42,7 @@ class Bill:
         self._guest = guest
         self._route = route
         self._size = size
+        self._text_size = max(0, size - request.bulk)
         self._cards = cards
         self._id = new_id("call")
         self._model = request.models[0] if request.models else None
@@ -69,7 +70,7 @@ class Bill:
             most = sum(card.most_cost(self.request, self._size) for card in self._cards.values() if card)
             hold = Hold(guest.scopes, guest.terms.quotas, most)
             proxy.budgets.require_some_left(hold)
-            proxy.rates.admit(guest.terms.quotas, estimate(self._size))
+            proxy.rates.admit(guest.terms.quotas, estimate(self._text_size))
             self._hold = hold
             if not proxy.budgets.place(hold):
                 await proxy.budgets.wait(hold)
@@ -94,7 +95,7 @@ class Bill:
     def begin(self) -> None:
         """From here on, a crash cannot lose the call."""
         if self._route.billed and self._route.form:
-            self.meter, self._billed = self._route.form.meter(self._size), True
+            self.meter, self._billed = self._route.form.meter(self._text_size), True
         try:
             self._guest.proxy.ledger.open(self._id, self._so_far)
         except OSError as error:
@@ -147,6 +148,6 @@ class Bill:
             nanos, tokens = to_nanos(event.cost_usd), event.input_tokens + event.output_tokens
             proxy.ledger.close(event)
         if self._hold:
-            proxy.rates.correct(self._hold.quotas, tokens - estimate(self._size))
+            proxy.rates.correct(self._hold.quotas, tokens - estimate(self._text_size))
             proxy.budgets.settle(self._hold, nanos)
         return self._opened

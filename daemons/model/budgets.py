@@ -6,7 +6,7 @@ ends at most one call past a limit, and one call always has room while anything 
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import lru_cache
@@ -110,12 +110,16 @@ class Budgets:
         waiting = self._waiting[hold.scopes[0]]
         waiting.pop(hold, None)
         if hold.day:
+            self.add_spent(hold.day, hold.scopes, nanos)
             for scope in hold.scopes:
                 account = self._accounts[hold.day[:7], scope]
-                account.spent += nanos
                 account.held -= hold.nanos
                 account.holds.remove(hold)
             self._serve(waiting)
+
+    def add_spent(self, day: str, scopes: Iterable[str], nanos: int) -> None:
+        for scope in scopes:
+            self._accounts[day[:7], scope].spent += nanos
 
     def tick(self) -> None:
         for waiting in list(self._waiting.values()):

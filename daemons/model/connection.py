@@ -135,6 +135,7 @@ class Connection:
         if self._crowding:
             self._deaf = True
             raise self._crowding
+        self._deadline = self.guest.office.monotonic() + IDLE_SECONDS
         headers = dict(request.headers)
         call.read_head(request.headers)
         if int(headers.get(b"content-length", b"").lstrip(b"0").strip() or 0) > LARGEST_BODY:

@@ -56,6 +56,7 @@ class Desk:
                 wire.KeyChanged: self.key_changed,
                 wire.ListPriceLists: self.price_lists,
                 wire.ReportUsage: self.report_usage,
+                wire.RestoreUsage: self.restore_usage,
             },
         }
 
@@ -66,6 +67,13 @@ class Desk:
 
     async def report_usage(self, asked: wire.ReportUsage) -> wire.UsageReport:
         return wire.UsageReport(await self._proxy.ledger.report(asked.org_id, asked.question))
+
+    async def restore_usage(self, told: wire.RestoreUsage) -> wire.Restored:
+        missing = await self._proxy.ledger.restore(told.rows)
+        for heading, totals in missing:
+            scopes = heading.org_id, heading.member_id, heading.workspace_id
+            self._proxy.budgets.add_spent(heading.day, filter(None, scopes), totals.nanos)
+        return wire.Restored(sum(totals.calls for _, totals in missing))
 
     async def price_lists(self, _: wire.ListPriceLists) -> wire.PriceLists:
         return wire.PriceLists((await self._proxy.prices.library.ask(helper.ListPriceLists())).names)

@@ -151,7 +151,7 @@ class Guest(Caller):
         if len(body) <= LARGEST_READ_HERE:
             if request := skim(form, body, route.model):
                 return request
-            if body.count(b",") + body.count(b"[") < MOST_VALUES_HERE:
+            if sum(map(body.count, (b",", b"[", rb"\\"))) < MOST_VALUES_HERE:
                 return inspect(form, body, route.model)
         # One at a time, so that workspaces take turns at the helper.
         async with self._reading:

@@ -14,6 +14,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import chain
+from operator import sub
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,7 +23,7 @@ from twisted.internet.defer import DeferredLock
 
 from appliance.audit.events.model import ModelClosed
 from appliance.files import sync_directory
-from appliance.policy.spend import Heading, Question, Totals, row_of
+from appliance.policy.spend import Heading, Question, Row, Totals, row_of
 from daemons.common.links import Reactor
 from daemons.common.recorder import Recorder
 from daemons.model.threads import in_thread
@@ -182,6 +183,21 @@ class Ledger:
         async with self._storing:
             recent = [(heading, totals) for heading, (totals, _) in self._recent().items() if heading.org_id == org_id]
             return await in_thread(self._reactor, question.answer, chain(recent, self._store.rows(org_id, question)))
+
+    async def restore(self, recorded: list[Row]) -> list[Row]:
+        """Return what was missing."""
+        async with self._storing:
+            stored = await in_thread(self._reactor, self._store.totals, [heading for heading, _ in recorded])
+            recent, missing = self._recent(), []
+            for (heading, totals), known in zip(recorded, stored, strict=True):
+                known = known.plus(recent[heading][0]) if heading in recent else known
+                if totals.calls > known.calls:
+                    missing.append((heading, Totals._make(max(0, each) for each in map(sub, totals, known))))
+                    day_ends = datetime.fromisoformat(heading.day).replace(tzinfo=UTC) + timedelta(1)
+                    _add(self._unstored, *missing[-1], min(time.time(), day_ends.timestamp()))
+            self._changed = True
+        await self.checkpoint()
+        return missing
 
     async def models_used(self, org_id: str, workspace_id: str, since: float) -> set[str]:
         async with self._storing:

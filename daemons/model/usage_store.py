@@ -61,6 +61,12 @@ class UsageStore:
         for row in self._database.execute(statement, [org_id, question.first_day, question.last_day]):
             yield Heading(*row[:split]), Totals(*row[split:-1])
 
+    def totals(self, headings: list[Heading]) -> list[Totals]:
+        statement = (
+            f"SELECT {', '.join(Totals._fields)} FROM usage WHERE ({_KEY}) = ({', '.join('?' * len(Heading._fields))})"
+        )
+        return [Totals(*self._database.execute(statement, heading).fetchone() or ()) for heading in headings]
+
     def models_used(self, org_id: str, workspace_id: str, since: float) -> set[str]:
         statement = (
             "SELECT model FROM usage INDEXED BY usage_by_workspace WHERE workspace_id = ? AND ended >= ? AND org_id = ?"

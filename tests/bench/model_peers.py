@@ -17,7 +17,7 @@ from tests.lab.commands import call
 from tests.lab.outside.services.models import anthropic
 from tests.lab.outside.services.models.script import Script
 
-LITELLM = "1.115.1"
+LITELLM = "1.108.22"
 ORIGIN_PORT, DIRECT_PORT, NGINX_PORT, LITELLM_PORT = 8446, 8447, 8448, 8449
 PEERS_KEY = "sk-benchmark-0123456789abcdef"
 POLICY = {

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from tests.e2e.driving import Org, daemon_pid, eventually
+from tests.e2e.driving import Org, daemon_pid, eventually, supervise
 from tests.lab.outside.services import models
 from tests.lab.registries import npm, pypi
 
@@ -165,7 +165,7 @@ def test_a_workspaces_key_is_worthless_elsewhere_and_dies_with_it(lab, org, work
     assert [ask(reborn, key=key)[0], ask(reborn)[0]] == [401, 200]
 
 
-def test_a_budget_holds_across_parallel_calls_and_a_kill(lab, org, workspace):
+def test_a_budget_holds_across_parallel_calls_and_a_kill_and_is_restored_from_the_record(lab, org, workspace):
     give_keys(org, ["anthropic"])
     org.cli(f"policy set model.budget_usd 0.045 --ws {workspace.name}")
     at_once = f"for _ in $(seq 50); do {curl(A_CENT + ' lab:pause=0.05')} | tail -n 1 | xargs & done; wait"
@@ -179,6 +179,13 @@ def test_a_budget_holds_across_parallel_calls_and_a_kill(lab, org, workspace):
     )
     eventually(lambda: org.json("usage --from-record") == [row])
     assert org.cli("usage --by day --since 7d").stdout.split()[-1] == "$0.05"
+
+    supervise(lab, "stop", "model")
+    lab.run("rm /var/lib/appliance/model/*")
+    supervise(lab, "start", "model")
+    assert org.json("usage") == []
+    assert [org.cli("model restore-usage").stdout.split()[-2] for _ in range(2)] == ["5", "0"]
+    assert (org.json("usage"), ask(workspace)[0]) == ([row], 402)
 
 
 def test_a_tightened_policy_has_cut_a_stream_when_it_returns(lab, org, workspace):

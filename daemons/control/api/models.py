@@ -1,16 +1,18 @@
 """Routes for models: providers, workspaces' keys and usage."""
 
+import re
 from typing import Annotated
 
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from appliance.config import Endpoint
+from appliance.errors import Invalid
 from appliance.names import MODEL_CREDENTIAL_PREFIX, PROVIDER_CREDENTIALS, parse_name
 from appliance.policy.endpoints import parse_endpoint_name, parse_endpoint_url
-from appliance.policy.spend import GROUPS, parse_question
+from appliance.policy.spend import GROUPS, Heading, Totals, parse_question
 from appliance.wire import hostd
-from appliance.wire.model import MODEL, ReportUsage, UsageReport
+from appliance.wire.model import MODEL, ReportUsage, Restored, RestoreUsage, UsageReport
 from daemons.control.api.common import App, Body, Caller, OrgName
 from daemons.control.model import clients, endpoints, keys
 
@@ -88,3 +90,16 @@ def report_usage(
         for found in app.context.directory.orgs(org)
         for row in MODEL.ask(ReportUsage(found.id, question), UsageReport).rows
     ]
+
+
+class RecordedUsage(Body):
+    rows: list[tuple[Heading, Totals]]
+
+
+@router.post("/{org}/model/usage/restore")
+def restore_usage(app: App, org: OrgName, body: RecordedUsage) -> int:
+    """Raises the proxy's ledger to the record's totals, and never lowers it. Returns how many calls it lacked."""
+    found = app.context.directory.org(org)
+    if any(heading.org_id != found.id or not re.fullmatch(r"\d{4}-\d\d-\d\d", heading.day) for heading, _ in body.rows):
+        raise Invalid(f"each row must be of {found.name}, and of a day like 2027-01-31")
+    return MODEL.ask(RestoreUsage(list(dict(body.rows).items())), Restored).calls

@@ -63,13 +63,14 @@ def test_a_cancel_reaches_the_provider_and_is_still_paid_for(rig):
     reply.read(len(begun()))
     reply.hang_up()
     assert read_to_end(provider) == b""
-    client = rig.send(ask("x" * 4000), "/raw/v1/messages")
+    image = {"type": "image", "source": {"type": "base64", "data": "A" * 200_000}}
+    client = rig.send(ask([{"type": "text", "text": "x" * 4000}, image]), "/raw/v1/messages")
     provider = rig.provider()[0]
     client.close()
     assert read_to_end(provider) == b""
     streamed, plain = rig.closed(2)
     assert (streamed.reason, streamed.cost_usd) == ("the client cancelled the call", 0.001005)
-    assert plain.estimated and 1000 < plain.input_tokens < 1100
+    assert plain.estimated and 3000 < plain.input_tokens < 3100
 
 
 def test_a_providers_error_passes_with_its_retry_header_and_without_the_key(rig):
