@@ -33,7 +33,7 @@ def set_credential(name: str, misplaced: tuple[str, ...], org: str | None) -> No
     stored = call("PUT", in_org(org, "credentials", name), {"value": value})
     click.echo(f"Stored {name}." if stored["changed"] else f"{name} is unchanged.")
     if stored["unchecked"]:
-        click.echo(f"Warning: the key could not be checked: {inert(stored['unchecked'])}", err=True)
+        click.echo(f"Warning: the {name} key could not be checked: {inert(stored['unchecked'])}", err=True)
 
 
 @credential.command("list")

@@ -9,6 +9,7 @@ from appliance.config import Endpoint
 from appliance.policy.layers import Layers
 from appliance.policy.model_names import covers
 from appliance.policy.settings import EVERYTHING, NO_LIMIT, selected
+from appliance.policy.spend import to_nanos
 from appliance.providers.catalogue import BUILT_IN, Provider
 from appliance.providers.reach import KINDS
 from appliance.providers.refusal import Refused
@@ -16,7 +17,7 @@ from appliance.providers.refusal import Refused
 QUOTA_KEYS = ("model.budget_usd", "model.calls_per_minute", "model.tokens_per_minute")
 
 
-class Quota(msgspec.Struct, frozen=True):
+class Quota(msgspec.Struct, frozen=True, dict=True):
     """The limits on what an organisation, a member or a workspace uses in all."""
 
     scope: str
@@ -27,6 +28,15 @@ class Quota(msgspec.Struct, frozen=True):
     budget_usd: float | None
     calls_per_minute: float | None
     tokens_per_minute: float | None
+
+    @cached_property
+    def budget(self) -> int | None:
+        return None if self.budget_usd is None else to_nanos(self.budget_usd)
+
+    @cached_property
+    def rates(self) -> dict[str, float]:
+        limits = {"calls": self.calls_per_minute, "tokens": self.tokens_per_minute}
+        return {unit: limit for unit, limit in limits.items() if limit is not None}
 
 
 class Terms(msgspec.Struct, frozen=True, dict=True):

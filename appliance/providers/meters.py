@@ -1,6 +1,5 @@
 """Reading what a call used from its reply, as the reply passes."""
 
-import re
 from typing import Any, ClassVar
 
 import msgspec
@@ -9,7 +8,6 @@ from appliance.providers.usage import Usage, estimate
 
 LARGEST_READ = 32 << 20
 """Of one event, or of a reply that is not a stream. The use of a larger one is estimated."""
-_DATA = re.compile(rb"\ndata: ?([^\r\n]+)")
 
 
 class Meter:
@@ -43,10 +41,11 @@ class Meter:
     def feed_stream(self, data: bytes) -> None:
         end = data.rfind(b"\n") + 1
         if end:
-            lines = b"".join((b"\n", self._pending, data[:end]))
+            lines = b"".join((self._pending, data[:end])).splitlines()
             self._pending.clear()
-            for payload in _DATA.findall(lines):
-                self._read(payload)
+            for line in lines:
+                if line[:5] == b"data:":
+                    self._read(line[5:])
         self._keep(data[end:])
 
     def feed_whole(self, data: bytes) -> None:
@@ -68,7 +67,7 @@ class Meter:
         try:
             message = self.decoder.decode(payload)
         except (ValueError, RecursionError):
-            if payload == b"[DONE]":
+            if payload.strip() == b"[DONE]":
                 self.ended = True
             else:
                 self.written += estimate(len(payload))

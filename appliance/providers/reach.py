@@ -49,6 +49,11 @@ def _fold_short(key: str) -> str:
     return key.casefold().replace("_", "")
 
 
+@lru_cache(256)
+def _searches(model: str) -> bool:
+    return bool(_SEARCHING_MODEL.search(model.lower()))
+
+
 def fold(key: str) -> str:
     """Gemini takes `fileUri` and `file_uri` alike, and servers written in Go take any case."""
     return _fold_short(key) if len(key) <= 64 else ""
@@ -89,7 +94,7 @@ class Findings:
         self.bulk += sum(max(0, len(content) - TYPICAL_MEDIA_BYTES) for content in contents if type(content) is str)
 
     def note_model(self, model: str) -> None:
-        if _SEARCHING_MODEL.search(model.lower()):
+        if _searches(model):
             self.note("search", model)
 
     def walk(self, node: Any) -> None:

@@ -14,7 +14,7 @@ from functools import lru_cache
 from twisted.internet.defer import Deferred
 
 from appliance.policy.models import Quota
-from appliance.policy.spend import in_dollars, to_nanos
+from appliance.policy.spend import in_dollars
 from appliance.providers.refusal import Refused
 
 WAIT_SECONDS = 240
@@ -58,13 +58,13 @@ class Budgets:
         return _day(int(self._clock() // 86400))
 
     def require_some_left(self, hold: Hold) -> None:
-        for quota in hold.quotas:
-            self._require_some_left(quota)
-
-    def _require_some_left(self, quota: Quota) -> None:
         today = self.today()
-        spent, limit = self._accounts[today[:7], quota.scope].spent, to_nanos(quota.budget_usd)
-        if quota.budget_usd is not None and spent >= limit:
+        for quota in hold.quotas:
+            self._require_some_left(quota, today)
+
+    def _require_some_left(self, quota: Quota, today: str) -> None:
+        spent, limit = self._accounts[today[:7], quota.scope].spent, quota.budget
+        if limit is not None and spent >= limit:
             resets = (date.fromisoformat(today).replace(day=1) + timedelta(31)).replace(day=1)
             reason = (
                 f"the monthly model budget of {quota.whose} is used up: {in_dollars(spent)} of {in_dollars(limit)}. "
@@ -76,7 +76,7 @@ class Budgets:
     def _without_room(self, hold: Hold, month: str) -> Quota | None:
         for quota in hold.quotas:
             account = self._accounts[month, quota.scope]
-            if quota.budget_usd is not None and not account.has_room(to_nanos(quota.budget_usd), hold.nanos):
+            if quota.budget is not None and not account.has_room(quota.budget, hold.nanos):
                 return quota
         return None
 
@@ -104,7 +104,7 @@ class Budgets:
         for quota in quotas:
             earlier = before.get(quota.scope)
             if earlier is None or (quota.budget_usd or 0) < earlier:
-                self._require_some_left(quota)
+                self._require_some_left(quota, self.today())
 
     def settle(self, hold: Hold, nanos: int) -> None:
         waiting = self._waiting[hold.scopes[0]]
@@ -115,7 +115,8 @@ class Budgets:
                 account = self._accounts[hold.day[:7], scope]
                 account.held -= hold.nanos
                 account.holds.remove(hold)
-            self._serve(waiting)
+            if waiting:
+                self._serve(waiting)
 
     def add_spent(self, day: str, scopes: Iterable[str], nanos: int) -> None:
         for scope in scopes:

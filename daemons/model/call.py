@@ -26,12 +26,17 @@ log = logging.getLogger(__name__)
 
 SILENCE_SECONDS = 3600
 FAILED = Refused(500, "the model proxy failed; its log on the host has the details", "proxy failure")
+_ALWAYS_FORWARDED = (b"accept", b"user-agent")
 _KEY_HEADERS = (b"x-api-key", b"authorization", b"x-goog-api-key", b"api-key")
 
 
-@lru_cache(512)
-def _is_forwarded(api: Api, name: bytes) -> bool:
-    return name in (b"accept", b"user-agent") or bool(api.headers.fullmatch(name))
+@lru_cache(64)
+def _sort_headers(api: Api, names: tuple[bytes, ...]) -> tuple[list[int], list[int]]:
+    """The places of those that hold a key, and of those to forward. A client sends the same ones each time."""
+    return (
+        [place for place, name in enumerate(names) if name in _KEY_HEADERS],
+        [place for place, name in enumerate(names) if name in _ALWAYS_FORWARDED or api.headers.fullmatch(name)],
+    )
 
 
 class Call:
@@ -55,7 +60,8 @@ class Call:
     def read_head(self, headers: Headers) -> None:
         guest, api = self.guest, api_at(self._name, self._path)
         self._shown_key = guest.key()
-        keys = [value.split()[-1] for name, value in headers if name in _KEY_HEADERS and value.strip()]
+        shown, forwarded = _sort_headers(api, tuple([name for name, _ in headers]))
+        keys = [word for place in shown for word in headers[place][1].split()[-1:]]
         if "key=" in self._query:
             keys += map(str.encode, parse_qs(self._query).get("key", []))
         if not (keys and all(hmac.compare_digest(key, self._shown_key.encode()) for key in keys)):
@@ -67,14 +73,14 @@ class Call:
             reason = "only inference routes are served here: the others hold state that workspaces would share"
             raise Refused(404, reason, "route")
         self.route = route
-        self._headers = b"".join([b"%s: %s\r\n" % header for header in headers if _is_forwarded(api, header[0])])
+        self._headers = b"".join([b"%s: %s\r\n" % headers[place] for place in forwarded])
 
     def holds(self, size: int) -> None:
         """So much of its body is in memory."""
         more, self._held = size - self._held, size
         self.guest.buffer(more)
 
-    def start(self, body: bytearray) -> None:
+    def start(self, body: bytes | bytearray) -> None:
         self._task = Deferred.fromCoroutine(self._run(body))
 
     async def _run(self, body: bytes | bytearray) -> None:
@@ -88,7 +94,7 @@ class Call:
             await self._key(provider)
             cards = await proxy.prices.cards(provider, request.models) if route.billed else {}
             self.bill = bill = Bill(guest, provider, route, request, len(body), cards)
-            self._check()
+            bill.check()
             await bill.open()
             link = await guest.pool.take(guest.gateway.id, provider)
             self.relay = relay = Relay(self, bill, link)

@@ -36,7 +36,7 @@ class _Request:
     def clear(self) -> None:
         self.target = b""
         self.headers: Headers = []
-        self.body = bytearray()
+        self.body: bytes | bytearray = b""
         self.method = b""
         self.received = 0
         self.complete = self.keep_alive = False
@@ -55,7 +55,10 @@ class _Request:
         self.keep_alive = self.parser.should_keep_alive()
 
     def on_body(self, part: bytes) -> None:
-        self.body += part
+        if isinstance(self.body, bytearray):
+            self.body += part
+        else:  # Most bodies come in one piece, which need not be copied again.
+            self.body = bytearray().join((self.body, part)) if self.body else part
 
     def on_message_complete(self) -> None:
         self.complete = True
@@ -127,7 +130,7 @@ class Connection:
             raise Refused(413, _TOO_LARGE, "request size")
         call.holds(len(request.body))
         if request.complete:
-            body, request.body = request.body, bytearray()
+            body, request.body = request.body, b""
             call.start(body)
 
     def _begin(self, call: Call, request: _Request) -> None:
@@ -179,7 +182,7 @@ class Connection:
         """The reply is written, or if `closing`, as much of it as there will be."""
         self.call, self._closing = None, closing or self._deaf
         self._deaf = self._closing
-        self._request.body = bytearray()
+        self._request.body = b""
         lingering = self._closing and not self.unsent
         self._deadline = self.guest.office.monotonic() + (LINGER_SECONDS if lingering else IDLE_SECONDS)
         if lingering:

@@ -35,11 +35,10 @@ class Keys:
 
     async def get(self, org_id: str, name: str) -> bytes | None:
         which = org_id, name
-        if not self._is_fresh(which):
+        while not self._is_fresh(which):
             async with self._reading:
-                while not self._is_fresh(which):
+                if not self._is_fresh(which):
                     await self._refresh(which)
-                return self._held[which][0]
         return self._held[which][0]
 
     async def _refresh(self, which: tuple[str, str]) -> None:

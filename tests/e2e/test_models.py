@@ -2,10 +2,12 @@
 
 import json
 import shlex
+from itertools import product
 
 import pytest
 
 from tests.e2e.driving import Org, daemon_pid, eventually, supervise
+from tests.lab import llama
 from tests.lab.outside.services import models
 from tests.lab.registries import npm, pypi
 
@@ -188,6 +190,17 @@ def test_a_budget_holds_across_parallel_calls_and_a_kill_and_is_restored_from_th
     assert (org.json("usage"), ask(workspace)[0]) == ([row], 402)
 
 
+def test_the_git_broker_alone_may_ask_which_models_were_used(lab, org, workspace):
+    def ask_as(daemon):
+        asking = f"print(m.MODEL.ask(m.ListModelsUsed('{org.id}', '{workspace.id}', 0), m.ModelsUsed).models)"
+        python = f'/opt/appliance/current/bin/python -I -c "import appliance.wire.model as m; {asking}"'
+        return lab.run(f"runuser -u appliance-{daemon} -- {python}", check=False).stdout
+
+    give_keys(org, ["anthropic"])
+    ask(workspace)
+    assert (ask_as("git"), ask_as("egress")) == ("['anthropic/claude-haiku-4-5']\n", "")
+
+
 def test_a_tightened_policy_has_cut_a_stream_when_it_returns(lab, org, workspace):
     give_keys(org, ["anthropic"])
     hangups = sum(seen["kind"] == "hangup" for seen in lab.seen())
@@ -198,6 +211,29 @@ def test_a_tightened_policy_has_cut_a_stream_when_it_returns(lab, org, workspace
     assert (stream.returncode != 0, b"is not an allowed model" in output) == (True, True)
     eventually(lambda: sum(seen["kind"] == "hangup" for seen in lab.seen()) == hangups + 1)
     assert org.event("model.close")["outcome"] == "deny"
+
+
+@pytest.mark.long
+def test_a_real_llama_server_is_metered_in_each_format(lab, org, workspace, tmp_path):
+    said = {"model": "tiny", "max_tokens": 8, "messages": [{"role": "user", "content": "ping"}]}
+    bodies = {
+        "chat/completions": said,
+        "messages": said,
+        "responses": {"model": "tiny", "max_output_tokens": 8, "input": "ping"},
+        "completions": {"model": "tiny", "max_tokens": 8, "prompt": "ping"},
+    }
+    with llama.server(lab, tmp_path, "sk-LABSECRET-1"):
+        eventually(lambda: "ok" in lab.run(f"curl {lab.outside_address}:{llama.PORT}/health", check=False).stdout, 60)
+        org.cli(f"model endpoint add llama http://allowed.test:{llama.PORT}")
+        give_keys(org, ["model-llama"])
+        for (route, body), stream in product(bodies.items(), (False, True)):
+            options = (
+                f'-sS --fail-with-body -H "Authorization: Bearer $OPENAI_API_KEY" $APPLIANCE_MODEL_URL/llama/v1/{route}'
+            )
+            workspace.run(f"curl --json @- {options}", stdin=json.dumps(body | {"stream": stream}))
+    calls = eventually(lambda: (closed := org.events("model.close"))[7:] and closed)
+    assert [(call["outcome"], call["estimated"], call["output_tokens"]) for call in calls] == [("ok", False, 8)] * 8
+    assert all(call["input_tokens"] for call in calls)
 
 
 @pytest.mark.long

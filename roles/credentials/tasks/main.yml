@@ -19,6 +19,13 @@
   vars:
     credentials_refused: "{{ credentials_stored.results | selectattr('rc', 'defined') | rejectattr('rc', 'eq', 0) | list }}"
 
+- name: Say which keys could not be checked
+  ansible.builtin.debug:
+    msg: "{{ credentials_unchecked }}"
+  when: credentials_unchecked | length > 0
+  vars:
+    credentials_unchecked: "{{ credentials_stored.results | selectattr('stderr', 'defined') | map(attribute='stderr') | select | list }}"
+
 - name: Say what a preview leaves out
   ansible.builtin.debug:
     msg: [Credentials are not compared in a preview.]

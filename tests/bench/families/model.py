@@ -62,7 +62,7 @@ def beside_litellm(lab):
 
 def beside_nginx(lab):
     staged = afresh(lab)
-    return Result(*rates(staged, staged.nginx, conversations()), "calls/s", staged.nginx.name, 0.3, True)
+    return Result(*rates(staged, staged.nginx, conversations(), 9), "calls/s", staged.nginx.name, 0.3, True)
 
 
 def added_ms(staged, sides, bodies, seconds, rounds):
