@@ -19,8 +19,9 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/sendfile.h>
-#include <time.h>
 #include <unistd.h>
+
+#include "load.h"
 
 enum { MOST_FDS = 16384, SMALL = 1024, BLOCK = 1 << 20, EVENTS = 64 };
 enum { LISTENING_SMALL = 1, LISTENING_BULK, WANTS_SMALL, WANTS_BULK, SENDING, CONNECTING, ASKED, READING };
@@ -29,17 +30,6 @@ static char buffer[BLOCK];
 static int state[MOST_FDS], poller;
 static double began[MOST_FDS];
 static long received[MOST_FDS];
-
-static int must(int result, const char *what) {
-    if (result < 0) perror(what), exit(1);
-    return result;
-}
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec + time.tv_nsec / 1e9;
-}
 
 static void watch(int fd, int operation, unsigned events, int next) {
     struct epoll_event event = {events, {.fd = fd}};
@@ -87,10 +77,6 @@ static void origin(const char *address, int port) {
                 close(fd);
             }
         }
-}
-
-static int ascending(const void *a, const void *b) {
-    return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b);
 }
 
 static void client(struct sockaddr_in proxy, const char *target, const char *hello_file, int at_once, long count, double seconds) {

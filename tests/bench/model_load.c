@@ -16,25 +16,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <time.h>
 #include <unistd.h>
+
+#include "load.h"
 
 enum { MOST_FDS = 1024, EVENTS = 64, BLOCK = 1 << 18, MOST_KEPT = 1 << 15, MOST_SAMPLES = 1 << 20 };
 
 struct file { char *bytes; long size; };
 static struct peer { SSL *tls; struct file *request; long sent, missing, kept; double began; char text[MOST_KEPT]; } peers[MOST_FDS];
 static int poller;
-
-static int must(int result, const char *what) {
-    if (result < 0) perror(what), exit(1);
-    return result;
-}
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec + time.tv_nsec / 1e9;
-}
 
 static void watch(int fd, int operation, unsigned events) {
     must(fd < MOST_FDS ? epoll_ctl(poller, operation, fd, &(struct epoll_event){events, {.fd = fd}}) : -1, "epoll_ctl");
@@ -114,10 +104,6 @@ static void send_more(int fd, int was_waiting) {
 static void ask(int fd, struct file *request) {
     peers[fd].request = request, peers[fd].sent = peers[fd].kept = 0, peers[fd].began = now();
     send_more(fd, 0);
-}
-
-static int ascending(const void *a, const void *b) {
-    return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b);
 }
 
 static void client(struct sockaddr_in proxy, int at_once, double seconds, struct file *requests, int count) {
