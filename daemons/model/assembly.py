@@ -56,6 +56,7 @@ def build(
     def tick() -> None:
         for guest in tenants.all():
             guest.tick()
+        proxy.return_memory()
         proxy.budgets.tick()
         proxy.reader.tick()
         proxy.prices.library.tick()

@@ -1,5 +1,6 @@
 """What the proxy keeps for one workspace: its connections, its terms and its share of the reactor."""
 
+import ctypes
 import math
 import socket
 import ssl
@@ -40,6 +41,7 @@ ASSURED_CONNECTIONS = 32
 MOST_BUFFERED = 192 << 20
 ASSURED_BUFFERED = 4 << 20
 MOST_BUFFERED_IN_ALL = 1 << 30
+WORTH_RETURNING = 8 << 20
 LARGEST_READ_HERE = 1 << 18
 MOST_VALUES_HERE = 10_000
 """A larger or more intricate request is read by the helper."""
@@ -63,6 +65,14 @@ class Proxy:
     rates: Rates
     connections: int = 0
     buffered: int = 0
+    most_buffered: int = 0
+
+    def return_memory(self) -> None:
+        """After a burst of requests, the heap has holes that glibc would keep for as long as their streams last."""
+        self.most_buffered = max(self.most_buffered, self.buffered)
+        if self.most_buffered - self.buffered > WORTH_RETURNING:
+            self.most_buffered = self.buffered
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 class Guest(Caller):

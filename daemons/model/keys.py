@@ -1,13 +1,13 @@
 """The providers' keys, held for a moment so that a call need not ask hostd."""
 
 from collections.abc import Callable
-
-from twisted.internet.defer import DeferredLock
+from functools import partial
 
 from appliance.errors import Unavailable
 from appliance.providers.refusal import Refused
 from appliance.wire import hostd
 from daemons.common.links import Reactor
+from daemons.model.errands import Errands
 from daemons.model.threads import in_thread
 
 FRESH_SECONDS = 10
@@ -23,7 +23,7 @@ class Keys:
         self._reactor = reactor
         self._read = read
         self._held: dict[tuple[str, str], tuple[bytes | None, float]] = {}
-        self._reading = DeferredLock()
+        self._reading: Errands[None] = Errands()
         self._changes = 0
 
     def forget(self, org_id: str, name: str) -> None:
@@ -36,9 +36,7 @@ class Keys:
     async def get(self, org_id: str, name: str) -> bytes | None:
         which = org_id, name
         while not self._is_fresh(which):
-            async with self._reading:
-                if not self._is_fresh(which):
-                    await self._refresh(which)
+            await self._reading.run(which, partial(self._refresh, which))
         return self._held[which][0]
 
     async def _refresh(self, which: tuple[str, str]) -> None:

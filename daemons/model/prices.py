@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Mapping
+from functools import partial
 
 from appliance.config import Price
 from appliance.policy.model_names import closest
 from appliance.providers.catalogue import Provider
 from appliance.providers.prices import Card, rates_of
 from daemons.model import helper
+from daemons.model.errands import Errands
 from daemons.model.helpers import Helper
 
 MOST_REMEMBERED = 4096
@@ -20,13 +22,16 @@ class Prices:
             pattern: Card({"": [rates_of(price.per_million_tokens, price.per_thousand_searches)]})
             for pattern, price in overrides.items()
         }
+        self._asking: Errands[Card | None] = Errands()
         self._remembered: dict[tuple[Provider, str], tuple[Card | None, float]] = {}
 
     async def cards(self, provider: Provider, models: list[str]) -> dict[str, Card | None]:
         cards = {}
         for model in models:
             card, until = self._remembered.get((provider, model), (None, 0))
-            cards[model] = card if time.time() < until else await self._look_up(provider, model)
+            if time.time() >= until:
+                card = await self._asking.run((provider, model), partial(self._look_up, provider, model))
+            cards[model] = card
         return cards
 
     async def _look_up(self, provider: Provider, model: str) -> Card | None:

@@ -5,6 +5,7 @@ import http.client
 import json
 
 import pytest
+from twisted.internet.defer import Deferred, gatherResults
 
 from appliance.audit.events.model import ModelOpened, ModelRefused
 from appliance.config import Endpoint
@@ -51,6 +52,16 @@ def test_the_workspaces_key_is_swapped_for_the_providers(rig, path, body, shown_
     [seen] = rig.forwarded
     assert seen["headers"][spent_in].endswith(SECRET.decode())
     assert rig.key() not in repr(seen)
+
+
+def test_a_thousand_calls_share_one_reading_of_the_key(rig):
+    def crowd():
+        getting = [Deferred.fromCoroutine(rig.proxy.keys.get(rig.org.id, "openai")) for _ in range(1000)]
+        return gatherResults(getting)
+
+    readings = []
+    rig.proxy.keys._read = lambda *_: readings.append(1) or SECRET
+    assert (rig.call(crowd), len(readings)) == ([SECRET] * 1000, 1)
 
 
 def test_a_key_in_the_query_counts_and_goes_no_further(rig):
