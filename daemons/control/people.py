@@ -4,6 +4,8 @@ import json
 import time
 from contextlib import suppress
 
+import msgspec
+
 from appliance.audit.events import PLATFORM_CHAIN, AnyEvent, InventoryApplied, MemberChanged, OrgCreated, OrgRemoved
 from appliance.errors import Conflict, Forbidden, NotFound
 from appliance.names import new_id, parse_email, parse_name
@@ -163,6 +165,14 @@ class People:
             *(f"{key} {value}" for key, value in (pinned.policy.items() if pinned else ())),
             *(f"allow {pattern}" for pattern in (pinned.allow if pinned else ())),
             *(f"deny {pattern}" for pattern in (pinned.deny if pinned else ())),
+            *(
+                f"model endpoint {each.name}: {each.url} {each.priced_as or ''}".strip()
+                for each in (pinned.endpoints if pinned else ())
+            ),
+            *(
+                f"model price {name}: {msgspec.json.encode(price).decode()}"
+                for name, price in config.model_prices.items()
+            ),
             *(f"preset {name}: {' '.join(patterns)}" for name, patterns in config.presets.items()),
             f"default presets: {' '.join(config.default_presets)}",
             *(f"private destination {grant}" for grant in [*network.private_destinations, *network.private_hosts]),

@@ -200,7 +200,7 @@ def test_every_push_is_labelled_and_the_label_cites_the_record(team):
     assert (first["commits"][1:], first["models"], first["gate"]["verdict"]) == ([head], [], "off")
     assert (copied["commits"], deleted["refs"]) == ([], [{"name": "refs/heads/copy", "old": head, "new": None}])
     assert repo.label("main~") == [first]
-    cited = team.event("git.push", push=first["push"])
+    cited = team.event("git.push", push=first["push"], outcome="allow")
     assert (cited["seq"], cited["policy"]) == (first["record"]["seq"], first["policyVersion"])
     assert team.event("", seq=cited["seq"] + 1)["prev"] == first["record"]["leaf"]
 

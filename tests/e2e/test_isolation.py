@@ -171,7 +171,7 @@ def test_no_credential_is_readable_in_a_workspace(lab, org, workspace):
             "find / -xdev -type s -o -name credentials -type d -path '*appliance*'; find /run /.appliance -type s",
             root=True,
         ).stdout
-        == ""
+        == "/run/appliance/git.sock\n"
     )
     workspace.run("cat >/tmp/control", stdin=b"LABSECRET")
     assert workspace.run(search, root=True, check=False).stdout == "/tmp/control\n"
@@ -204,9 +204,8 @@ ASK_HOSTD = """
 import sys
 from appliance.errors import ApplianceError
 from appliance.wire import hostd
-from appliance.wire.codec import Message
 try:
-    print(type(hostd.ask(eval(sys.argv[1], vars(hostd)), Message)).__name__)
+    print(type(hostd.ask(eval(sys.argv[1], vars(hostd)), hostd.Surveyed | hostd.Secret | hostd.Labels | hostd.Done)).__name__)
 except ApplianceError as error:
     print("refused", error)
 """
@@ -221,6 +220,12 @@ except ApplianceError as error:
         ("appliance-egress", "ReadCredential(ORG, 'proxy')", "Secret"),
         ("appliance-egress", "ReadCredential(ORG, 'anthropic')", "refused"),
         ("appliance-control", "ReadCredential(ORG, 'proxy')", "refused"),
+        ("appliance-model", "ReadCredential(ORG, 'anthropic')", "Secret"),
+        ("appliance-model", "ReadCredential(ORG, 'git-1')", "refused"),
+        ("appliance-model", "SignLabels([b'x'])", "refused"),
+        ("appliance-git", "SignLabels([b'x'])", "Labels"),
+        ("appliance-git", "ReadCredential(ORG, 'git-1')", "Secret"),
+        ("appliance-git", "ReadCredential(ORG, 'anthropic')", "refused"),
         ("appliance-control", "SignCheckpoint('platform', 99999, bytes(32), bytes(32))", "refused"),
         ("appliance-control", "RemoveWorkspace('../../keys/audit')", "refused"),
     ],
@@ -240,13 +245,15 @@ def test_other_users_of_the_host_can_neither_command_nor_read(lab, workspace):
     assert ".bashrc" in lab.run(f"ls -a {home}").stdout
 
 
-def test_only_the_proxys_user_can_connect_out(lab):
+def test_only_the_proxys_and_the_brokers_users_can_connect_out(lab):
     def reaches(daemon):
         return bool(lab.run(f"cd /; runuser -u appliance-{daemon} -- {probe(lab.outside_address)}").stdout)
 
-    assert {daemon: reaches(daemon) for daemon in DAEMONS[:4]} == {
+    assert {daemon: reaches(daemon) for daemon in DAEMONS[:-1]} == {
         "control": False,
         "dns": False,
         "egress": True,
+        "git": True,
+        "model": True,
         "audit": False,
     }
