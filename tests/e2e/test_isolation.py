@@ -204,8 +204,9 @@ ASK_HOSTD = """
 import sys
 from appliance.errors import ApplianceError
 from appliance.wire import hostd
+replies = hostd.Surveyed | hostd.Secret | hostd.Labels | hostd.Done
 try:
-    print(type(hostd.ask(eval(sys.argv[1], vars(hostd)), hostd.Surveyed | hostd.Secret | hostd.Labels | hostd.Done)).__name__)
+    print(type(hostd.ask(eval(sys.argv[1], vars(hostd)), replies)).__name__)
 except ApplianceError as error:
     print("refused", error)
 """
