@@ -12,6 +12,7 @@ from appliance.providers.catalogue import Provider
 from daemons.common.links import Reactor
 from daemons.common.outbound import Outbound
 from daemons.common.sockets import Endpoint, Poller
+from daemons.model.tls import TlsWire, Wire
 from daemons.model.upstream import Link
 
 HANDSHAKE_SECONDS = 20
@@ -41,18 +42,17 @@ class Pool:
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             for option in _KEEP_ALIVE:
                 connection.setsockopt(socket.IPPROTO_TCP, *option)
-            if secure:
-                connection = self._trust.wrap_socket(connection, server_hostname=host, do_handshake_on_connect=False)
+            wire = TlsWire(connection, self._trust, host) if secure else Wire(connection)
             endpoint = Endpoint(self._poller, connection)
-            if isinstance(connection, ssl.SSLSocket):
-                await self._shake_hands(endpoint, connection)
+            if isinstance(wire, TlsWire):
+                await self._shake_hands(endpoint, wire)
         except OSError as error:
             connection.close()
             cause = error.verify_message if isinstance(error, ssl.SSLCertVerificationError) else error
             raise Unavailable(f"no trusted connection to {host} could be made: {cause}") from error
-        return Link(endpoint, idle, self._reactor.seconds)
+        return Link(endpoint, wire, idle, self._reactor.seconds)
 
-    def _shake_hands(self, endpoint: Endpoint, connection: ssl.SSLSocket) -> Deferred[None]:
+    def _shake_hands(self, endpoint: Endpoint, wire: TlsWire) -> Deferred[None]:
         shaken: Deferred[None] = Deferred(lambda _: finish(None))
 
         def finish(error: OSError | None) -> None:
@@ -65,16 +65,19 @@ class Pool:
         def step() -> None:
             endpoint.on_readable = None
             try:
-                connection.do_handshake()
-            except ssl.SSLWantReadError:
-                endpoint.when_readable(step)
-            except ssl.SSLWantWriteError:
-                endpoint.when_writable(step)
+                done = wire.shake_hands()
+                if wire.unsent:
+                    wire.flush()
             except OSError as error:
                 finish(error)
-            else:
+                return
+            if wire.unsent:
+                endpoint.when_writable(step)
+            elif done:
                 timer.cancel()
                 shaken.callback(None)
+            else:
+                endpoint.when_readable(step)
 
         timer = self._reactor.callLater(HANDSHAKE_SECONDS, finish, TimeoutError("it did not answer in time"))
         step()

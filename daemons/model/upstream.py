@@ -1,7 +1,5 @@
 """One connection to a provider, which carries one call at a time."""
 
-import socket
-import ssl
 from collections.abc import Callable
 from typing import Protocol
 
@@ -10,11 +8,12 @@ import httptools
 from appliance.protocols.http import LARGEST_HEAD
 from appliance.providers.catalogue import Provider
 from appliance.providers.routes import Route, key_headers
-from daemons.common.sockets import READ_BYTES, Endpoint
+from daemons.common.sockets import Endpoint
+from daemons.model.tls import Wire
 
 MOST_IDLE = 64
 _SENT_PER_TURN = 1 << 18
-_WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+_NOTHING = memoryview(b"")
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -72,13 +71,14 @@ class _Reply:
 
 
 class Link:
-    def __init__(self, endpoint: Endpoint, idle: list["Link"], clock: Callable[[], float]) -> None:
+    def __init__(self, endpoint: Endpoint, wire: Wire, idle: list["Link"], clock: Callable[[], float]) -> None:
         self.endpoint = endpoint
         self.idle_since = 0.0
         self._idle = idle
         self._clock = clock
         self._listener: Listener | None = None
-        self._unsent: list[memoryview] = []
+        self._wire = wire
+        self._head, self._unsent = b"", _NOTHING
         self._reply = _Reply()
         self._head_size = 0
 
@@ -86,32 +86,24 @@ class Link:
         """The listener hears of no reply before this returns."""
         self._listener, self._head_size = listener, 0
         self._reply.status, self._reply.complete = 0, False
-        self._unsent = [memoryview(part) for part in (body, head) if part]
+        self._head, self._unsent = head, memoryview(body)
         self._send_more()
         self.resume()
 
     @property
     def sent(self) -> bool:
-        return not self._unsent
+        return not (self._head or self._unsent or self._wire.unsent)
 
     def _send_more(self) -> None:
-        connection, unsent, allowed = self.endpoint.socket, self._unsent, _SENT_PER_TURN
-        # TLS is written a record at a time. Corked, the records leave in few packets.
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+        wire, unsent = self._wire, self._unsent
         try:
-            while unsent and allowed > 0:
-                size = connection.send(unsent[-1][:_SENT_PER_TURN])
-                allowed -= size
-                unsent[-1] = unsent[-1][size:]
-                if not unsent[-1]:
-                    unsent.pop()
-        except _WOULD_BLOCK:
-            pass
+            if not wire.unsent:
+                wire.write(self._head, unsent[:_SENT_PER_TURN])
+                self._head, self._unsent = b"", unsent[_SENT_PER_TURN:] or _NOTHING
+            wire.flush()
         except OSError:
             return  # The provider may have answered before it hung up. Reading will tell.
-        finally:
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 0)
-        if unsent:
+        if not self.sent:
             self.endpoint.when_writable(self._send_more)
         elif self._listener:
             self._listener.request_sent()
@@ -124,11 +116,11 @@ class Link:
 
     def _read(self) -> None:
         try:
-            data = self.endpoint.socket.recv(READ_BYTES)
-        except _WOULD_BLOCK:
-            return None
+            data = self._wire.read()
         except OSError:
             return self._lose(False)
+        if data is None:
+            return None
         reply, listener = self._reply, self._listener
         if not (data and listener):
             framed = any(name in (b"content-length", b"transfer-encoding") for name, _ in reply.headers)
@@ -171,7 +163,7 @@ class Link:
         """This is also how a provider learns that a call is cancelled."""
         self._listener = None
         # Still marks the request as unsent, and lets go of its bytes.
-        self._unsent = self._unsent and [memoryview(b"")]
+        self._head, self._unsent, self._wire.unsent = b"" if self.sent else b"unsent", _NOTHING, _NOTHING
         if self in self._idle:
             self._idle.remove(self)
         self.endpoint.close()
