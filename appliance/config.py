@@ -43,7 +43,7 @@ class Price(msgspec.Struct, frozen=True, kw_only=True):
     """In dollars."""
 
     per_million_tokens: dict[str, float]
-    per_thousand_searches: float = 0
+    per_thousand_searches: float | None = None
 
 
 class PinnedOrganisation(msgspec.Struct, frozen=True, kw_only=True):

@@ -7,7 +7,14 @@ import click
 from appliance.cli.client import call, in_org
 from appliance.cli.common import Name, inert, json_option, org_option, print_rows, read_text
 from appliance.errors import Invalid
-from appliance.names import LARGEST_CREDENTIAL
+from appliance.names import (
+    GIT_CREDENTIAL_PREFIX,
+    LARGEST_CREDENTIAL,
+    MODEL_CREDENTIAL_PREFIX,
+    PROVIDER_CREDENTIALS,
+    PROXY_CREDENTIAL,
+    WEBHOOK_CREDENTIAL,
+)
 
 
 @click.group()
@@ -32,6 +39,9 @@ def set_credential(name: str, misplaced: tuple[str, ...], org: str | None) -> No
         value = read_text("-", LARGEST_CREDENTIAL)
     stored = call("PUT", in_org(org, "credentials", name), {"value": value})
     click.echo(f"Stored {name}." if stored["changed"] else f"{name} is unchanged.")
+    spent = (*PROVIDER_CREDENTIALS, PROXY_CREDENTIAL, WEBHOOK_CREDENTIAL)
+    if name not in spent and not name.startswith((MODEL_CREDENTIAL_PREFIX, GIT_CREDENTIAL_PREFIX)):
+        click.echo(f"Warning: nothing uses {name}. The appliance uses {', '.join(spent)} and model-ENDPOINT.", err=True)
     if stored["unchecked"]:
         click.echo(f"Warning: the {name} key could not be checked: {inert(stored['unchecked'])}", err=True)
 

@@ -39,5 +39,5 @@ def prices(mapping: Value) -> dict[str, Price]:
         if pattern in found:
             raise model.error(f"{pattern} is given twice: keep one")
         dollars = {kind: price.parse(parse_dollars) for kind, price in fields.items()}
-        found[pattern] = Price(per_thousand_searches=dollars.pop("search", 0), per_million_tokens=dollars)
+        found[pattern] = Price(per_thousand_searches=dollars.pop("search", None), per_million_tokens=dollars)
     return found

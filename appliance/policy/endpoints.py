@@ -28,5 +28,5 @@ def parse_endpoint_url(text: str) -> str:
             "write an endpoint's address like http://10.20.0.5:8000/v1, with no login or query; "
             f"its key is the credential {MODEL_CREDENTIAL_PREFIX}NAME"
         )
-    path = found[3].rstrip("/").removesuffix("/chat/completions")
+    path = re.sub(r"/(chat/completions|(?<=/v1/)(completions|messages|responses|models))$", "", found[3].rstrip("/"))
     return f"{found[1].lower()}://{authority(*parse_authority(found[2]))}{path or '/v1'}"

@@ -19,6 +19,17 @@ def parse_model_pattern(text: str) -> str:
     return f"{found[1] or '*'}/{found[2]}"
 
 
+def require_known_providers(patterns: Iterable[str], providers: list[str]) -> None:
+    for provider, model in (pattern.split("/", 1) for pattern in patterns):
+        if provider == "*" and model in providers:
+            raise Invalid(f"{model} is an endpoint and not a model; write {model}/* for all its models")
+        if provider not in ("*", *providers):
+            raise Invalid(
+                f"{provider} is not a provider here ({', '.join(providers)}); "
+                f"if it is part of the model's own name, write */{provider}/{model}"
+            )
+
+
 def _part_covers(pattern: str, part: str) -> bool:
     return part.startswith(pattern[:-1]) if pattern.endswith("*") else part == pattern
 

@@ -50,6 +50,10 @@ class Terms(msgspec.Struct, frozen=True, dict=True):
     def budgeted(self) -> bool:
         return any(quota.budget_usd is not None for quota in self.quotas)
 
+    @cached_property
+    def allows_state(self) -> bool:
+        return self.provider_tools[0] == EVERYTHING or "state" in selected(self.provider_tools[0])
+
     def objection(self, provider: str, models: list[str], reach: Mapping[str, str], billed: bool) -> Refused | None:
         allowed, layer = self.models
         for model in models:

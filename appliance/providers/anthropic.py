@@ -105,6 +105,7 @@ def _read(request: dict[str, Any], _: Findings) -> Asked:
 
 
 _shapes = Shapes()
+_shapes.opaque |= {"output_format"}
 _text = _shapes.of("text cache_control tool_name", type=Literal["text", "tool_reference"])
 _block = _shapes.of(
     "text id name input tool_use_id cache_control is_error thinking signature citations caller",

@@ -58,6 +58,7 @@ class _Reply(msgspec.Struct, gc=False, rename="camel"):
     candidates: list[_Candidate] = []
     usage_metadata: dict[str, Any] | None = None
     prompt_feedback: Any = None
+    model_version: str = ""
     error: Any = None
 
 
@@ -77,7 +78,10 @@ class GeminiMeter(Meter):
                 for part in candidate.content.parts if candidate.content else ():
                     self.written += estimate(len(part.text) + len(part.function_call))
                 if candidate.grounding_metadata:
-                    self._searches = max(self._searches, len(candidate.grounding_metadata.web_search_queries))
+                    queries = len(candidate.grounding_metadata.web_search_queries)
+                    # These are charged for each prompt that searched, and later ones for each query.
+                    queries = min(queries, 1) if reply.model_version.startswith("gemini-2") else queries
+                    self._searches = max(self._searches, queries)
                 self.ended |= bool(candidate.finish_reason)
             self.failed |= bool(reply.error)
             self.ended |= self.failed or bool(dig(reply.prompt_feedback, "blockReason"))

@@ -35,7 +35,7 @@ class Meter:
         parts = self.figures()
         if not self.reported:
             parts[0].input = parts[0].input or estimate(self.request_size)
-            parts[0].output = max(parts[0].output, self.written)
+            parts[0].output = max(parts[0].output, self.written + estimate(len(self._pending)))
         return parts
 
     def feed_stream(self, data: bytes) -> None:
@@ -56,6 +56,7 @@ class Meter:
             self.feed_stream(b"\n")
         else:
             self._read(self._pending)
+            self._pending.clear()
             self.ended = True
 
     def _keep(self, data: bytes) -> None:

@@ -145,6 +145,7 @@ def _ask_for_usage(request: dict[str, Any], _: Findings) -> dict[str, Any]:
 
 
 _shapes = Shapes()
+_shapes.opaque |= {"guided_json", "json_schema", "structured_outputs"}
 _part = _shapes.of("text cache_control", type=Literal["text"])
 _call = _shapes.of("id index function", type=Literal["function"])
 _message = _shapes.of(

@@ -77,6 +77,7 @@ def _stream_error(message: str) -> bytes:
 
 
 _shapes = Shapes()
+_shapes.opaque |= {"input_schema"}
 _part = _shapes.of("text annotations logprobs", type=Literal["input_text", "output_text"])
 _TOOL = "name description parameters strict format defer_loading output_schema"
 _leaf_tool = _shapes.of(_TOOL, needs={"type": Literal["function", "custom"]})
@@ -116,5 +117,7 @@ RESPONSES = Format(
     changes=_keep_nothing,
     stream_error=_stream_error,
 )
+STORED_RESPONSES = replace(RESPONSES, name="stored_responses", changes=lambda *_: {})
+"""Where policy allows stored state, the provider's default stands, so that a next turn can name this one."""
 COMPACT = replace(RESPONSES, name="compact", changes=lambda *_: {})
 INPUT_TOKENS = replace(COMPACT, name="input_tokens")

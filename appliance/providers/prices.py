@@ -13,6 +13,8 @@ LONGEST_OUTPUT = 256_000
 """Taken where a request sets no limit."""
 PROVIDER_TURNS = 10
 """How often a provider that runs tools itself is taken to read its whole context."""
+SEARCHED_INPUT = 100_000
+"""What searches are taken to have added to the context, on average over those turns."""
 _LOOPING = frozenset(["search", "fetch", "mcp", "code", "models", "other"])
 
 
@@ -63,7 +65,9 @@ class Card(msgspec.Struct, frozen=True):
     def most_cost(self, request: Request, size: int) -> int:
         """No token of text is shorter than a byte. Other content could fill the context."""
         taken = size + ADDED_INPUT
-        if request.media or request.reach:
+        if request.reach.keys() == {"search"} and not request.media:
+            taken += SEARCHED_INPUT
+        elif request.media or request.reach:
             taken = max(taken, self.context_window or LONGEST_INPUT)
         given = request.most_output
         if given is None:
@@ -73,8 +77,9 @@ class Card(msgspec.Struct, frozen=True):
         for rates in (self._rates("", taken), self._rates(request.variant, taken)):
             inward = max(rates.input, rates.cache_write, rates.long_cache_write, rates.input_audio)
             outward = max(rates.output, rates.output_audio, rates.output_image)
-            most = max(most, taken * inward + min(given, LONGEST_INPUT) * request.choices * outward)
-        return round(most * turns * US_ONLY_FACTOR)
+            reading = turns * (taken * inward + rates.search * ("search" in request.reach))
+            most = max(most, reading + min(given, LONGEST_INPUT) * request.choices * outward)
+        return round(most * US_ONLY_FACTOR)
 
 
 def rates_of(per_million: dict[str, float], search_per_thousand: float = 0, above: int = -1) -> Rates:
@@ -85,3 +90,16 @@ def rates_of(per_million: dict[str, float], search_per_thousand: float = 0, abov
     defaults |= dict.fromkeys(["output", "output_audio", "output_image"], given)
     defaults["long_cache_write"] = each.get("cache_write", taken)
     return Rates(**defaults | each, search=search_per_thousand * 1e6, above=above)
+
+
+def overridden(per_million: dict[str, float], search_per_thousand: float | None, listed: Card | None) -> Card:
+    """A kind that the override leaves out keeps the proportion to input or output that the listed price gives it."""
+    if listed is None:
+        return Card({"": [rates_of(per_million, search_per_thousand or 0)]})
+    base, in_proportion = listed.variants[""][-1], {}
+    for kind in ("cache_read", "cache_write", "long_cache_write", "input_audio", "output_audio", "output_image"):
+        whole = "output" if kind.startswith("output") else "input"
+        if getattr(base, whole):
+            in_proportion[kind] = per_million[whole] * getattr(base, kind) / getattr(base, whole)
+    search = base.search / 1e6 if search_per_thousand is None else search_per_thousand
+    return Card({"": [rates_of(in_proportion | per_million, search)]}, listed.context_window)

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from appliance.providers.refusal import malformed
+
 KINDS = {
     "search": "web search by the provider",
     "fetch": "web fetches by the provider",
@@ -131,7 +133,7 @@ class Findings:
             for kind in kinds:
                 if not (type(kind) is str and _CLIENT_TOOL.fullmatch(kind)):
                     self._tool_named(kind)
-            self.models += named(tool, "model")
+            self.models += [model for holder in (tool, *named(tool, "svg")) for model in named(holder, "model")]
             if any(named(place, "type") != ["local"] for place in named(tool, "environment") if "shell" in kinds):
                 self.note("code", "shell")
             if not kinds:
@@ -178,6 +180,10 @@ class Findings:
             self.note("state", key)
 
     def _other_models(self, key: str, value: Any) -> None:
+        if value == "default":
+            raise malformed(
+                f"`{key}` must name its models: one that the provider picks can be neither checked nor priced"
+            )
         self.note("models", key)
         for item in _each(value):
             self.models += named(item, "model") if type(item) is dict else [item]

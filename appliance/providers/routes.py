@@ -24,6 +24,11 @@ class Route(NamedTuple):
     def billed(self) -> bool:
         return self.form is not None and self.form not in _FREE
 
+    def keeping_state(self) -> "Route":
+        return (
+            self._replace(form=openai_responses.STORED_RESPONSES) if self.form is openai_responses.RESPONSES else self
+        )
+
 
 _POSTS = {
     "/messages": anthropic.MESSAGES,
@@ -43,7 +48,7 @@ _GEMINI_POSTS = {
     "batchEmbedContents": gemini.EMBED,
 }
 _FREE = frozenset([anthropic.COUNT_TOKENS, openai_responses.INPUT_TOKENS, gemini.COUNT_TOKENS])
-FORMATS = {form.name: form for form in (*_POSTS.values(), *_GEMINI_POSTS.values())}
+FORMATS = {form.name: form for form in (*_POSTS.values(), *_GEMINI_POSTS.values(), openai_responses.STORED_RESPONSES)}
 
 _NAME = r"[A-Za-z0-9][\w.-]{0,199}"
 _MODELS = re.compile(rf"/v1(/models(?:/{_NAME}(?::{_NAME})*)?)", re.ASCII)

@@ -4,7 +4,9 @@ from dataclasses import replace
 
 from appliance.audit.events import SettingChanged
 from appliance.errors import Invalid
-from appliance.policy.settings import parse_key
+from appliance.names import PROVIDER_CREDENTIALS
+from appliance.policy.model_names import require_known_providers
+from appliance.policy.settings import EVERYTHING, parse_key, selected
 from daemons.control.context import Context
 from daemons.control.directory import Actor, Member, Org, Workspace
 from daemons.control.workspaces import Workspaces
@@ -29,6 +31,8 @@ class Settings:
         value = None if written is None else setting.parse(written)
         if workspace and not setting.key.startswith("model."):
             raise Invalid(f"{setting.key} is set for an organisation or a member; only model settings take --ws")
+        if setting.key == "model.allow" and value and value != EVERYTHING:
+            require_known_providers(selected(value), [*PROVIDER_CREDENTIALS, *context.models.endpoints(org)])
         scope = workspace.id if workspace else member.id if member else ""
         layer = "workspace" if workspace else "member" if member else "organisation"
         before = context.models.layers(org, member, workspace)

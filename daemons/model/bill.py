@@ -22,6 +22,9 @@ from daemons.model.ledger import INTERRUPTED
 if TYPE_CHECKING:
     from daemons.model.guest import Guest
 
+UNSEEN_TOKENS_PER_SECOND = 50
+"""What a model is taken to write while a call that is not streamed waits. Giving up on it does not make it free."""
+
 
 class Bill:
     def __init__(
@@ -99,8 +102,12 @@ class Bill:
         try:
             self._guest.proxy.ledger.open(self._id, self._so_far)
         except OSError as error:
-            self.meter, self._billed = None, False
+            self.void()
             raise Refused(503, f"the model proxy cannot keep count of spend: {error.strerror}", "ledger", 5) from error
+
+    def void(self) -> None:
+        """The provider never had the request."""
+        self.meter, self._billed = None, False
 
     def _so_far(self) -> ModelClosed:
         return self._event("error", INTERRUPTED)
@@ -111,6 +118,8 @@ class Bill:
         for part in meter.used() if meter else ():
             if meter and not meter.reported:
                 part.variant = part.variant or self.request.variant
+                if self.status is None and not self.request.stream:
+                    part.output = int(time.monotonic() - self._started) * UNSEEN_TOKENS_PER_SECOND
                 if self.request.most_output is not None:
                     part.output = min(part.output, self.request.most_output * self.request.choices)
             total.add(part)

@@ -72,7 +72,7 @@ class Call:
         if route is None:
             reason = "only inference routes are served here: the others hold state that workspaces would share"
             raise Refused(404, reason, "route")
-        self.route = route
+        self.route = route.keeping_state() if guest.terms.allows_state else route
         self._headers = b"".join([b"%s: %s\r\n" % headers[place] for place in forwarded])
 
     def holds(self, size: int) -> None:

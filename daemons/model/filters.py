@@ -41,7 +41,10 @@ def masked_error(body: bytes, key: bytes | None) -> bytes:
         return body
     escaped = msgspec.json.encode(key.decode("latin-1"))[1:-1]
     for form in (key, escaped, escaped.replace(b"/", rb"\/")):
-        body = body.replace(form, b"***")
+        # A short key may be an ordinary word, and part of others.
+        body = re.sub(
+            re.escape(form) if len(key) >= SHORTEST_SECRET else rb"(?<!\w)%s(?!\w)" % re.escape(form), b"***", body
+        )
     return _HALF_MASKED.sub(lambda found: b"***" if found[0].endswith(key[-3:]) else found[0], body)
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from appliance.config import Price
 from appliance.policy.model_names import closest
 from appliance.providers.catalogue import Provider
-from appliance.providers.prices import Card, rates_of
+from appliance.providers.prices import Card, overridden
 from daemons.model import helper
 from daemons.model.errands import Errands
 from daemons.model.helpers import Helper
@@ -18,10 +18,7 @@ MOST_REMEMBERED = 4096
 class Prices:
     def __init__(self, overrides: Mapping[str, Price], library: Helper) -> None:
         self.library = library
-        self._overrides = {
-            pattern: Card({"": [rates_of(price.per_million_tokens, price.per_thousand_searches)]})
-            for pattern, price in overrides.items()
-        }
+        self._overrides = overrides
         self._asking: Errands[Card | None] = Errands()
         self._remembered: dict[tuple[Provider, str], tuple[Card | None, float]] = {}
 
@@ -36,10 +33,11 @@ class Prices:
 
     async def _look_up(self, provider: Provider, model: str) -> Card | None:
         card = None
-        if pattern := closest(self._overrides, f"{provider.name}/{model}"):
-            card = self._overrides[pattern]
-        elif provider.priced_as:
+        if provider.priced_as:
             card = (await self.library.ask(helper.LookUp(provider.priced_as, model))).card
+        if pattern := closest(self._overrides, f"{provider.name}/{model}"):
+            price = self._overrides[pattern]
+            card = overridden(price.per_million_tokens, price.per_thousand_searches, card)
         if len(self._remembered) >= MOST_REMEMBERED:
             self._remembered.clear()
         # The library knows from which day, and in some cases which half hour, a price applies.

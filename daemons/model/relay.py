@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from daemons.model.call import Call
 
 LARGEST_ERROR = 1 << 20
+STALE_SECONDS = 1
 _RELAYED = re.compile(
     rb"content-type|cache-control|retry-after(-ms)?|x-should-retry|(x-)?request-id|x-reasoning-included"
     rb"|anthropic-(ratelimit|fast|priority)-.*|x-ratelimit-.*|openai-(model|processing-ms|version)|x-codex-.*"
@@ -122,6 +123,10 @@ class Relay:
             connection.answered()
 
     def link_lost(self) -> None:
+        # A server may close a kept connection just as a request arrives on it.
+        at_once = self._call.guest.office.monotonic() - self.heard < STALE_SECONDS
+        if self._link and self._link.idle_since and self._bill.status is None and at_once:
+            self._bill.void()
         self._call.cut(_fault(f"the connection to {self._bill.provider.name} ended before its reply was complete"))
 
     def verdict(self) -> tuple[Outcome, str]:
@@ -138,7 +143,7 @@ class Relay:
     def hang_up(self) -> None:
         if self._link:
             if not self._link.sent and self._bill.status is None:
-                self._bill.meter = None  # The provider never had the whole request.
+                self._bill.void()
             self._link.close()
             self._link = None
 

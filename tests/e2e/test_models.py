@@ -242,3 +242,13 @@ def test_ten_real_minutes_of_silence_survive(org, workspace):
     give_keys(org, ["anthropic"])
     output = workspace.run(curl("lab:pause=610", stream=True), timeout=700).stdout
     assert "pong" in output and "message_stop" in output
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1000)
+def test_the_clients_wait_out_ten_minutes_of_silence(coder):
+    before = len(coder.org.events("model.close", outcome="error"))
+    commands = ("claude -p", "codex exec --skip-git-repo-check", "gemini --skip-trust -m gemini-2.5-flash -p")
+    running = [coder.spawn(f"{command} lab:pause=610 </dev/null") for command in commands]
+    assert [b"pong" in client.communicate(timeout=800)[0] for client in running] == [True] * 3
+    assert len(coder.org.events("model.close", outcome="error")) == before

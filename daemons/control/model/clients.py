@@ -8,6 +8,15 @@ from appliance.addresses import BROKER_ADDRESS, MODEL_PORT
 PROXY_URL = f"http://{BROKER_ADDRESS}:{MODEL_PORT}"
 KEY_ENDING = "-appliance-workspace"
 """Claude Code remembers a key that it may use by its last 20 characters, and the image has approved these."""
+PATIENCE_MS = "900000"
+"""Left alone, the clients give up on a model that has been silent for five minutes or less, and pay for it twice."""
+_TIMEOUTS = (
+    "API_TIMEOUT_MS",
+    "CLAUDE_STREAM_IDLE_TIMEOUT_MS",
+    "CLAUDE_BYTE_STREAM_IDLE_TIMEOUT_MS",
+    "CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS",
+    "GEMINI_API_HEADERS_TIMEOUT_MS",
+)
 
 
 def workspace_key(random: str) -> str:
@@ -26,6 +35,8 @@ def environment(key: str) -> dict[str, str]:
         "OPENAI_BASE_URL": base_url("openai"),
         "GOOGLE_GEMINI_BASE_URL": base_url("gemini"),
         **dict.fromkeys(["APPLIANCE_MODEL_KEY", "ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"], key),
+        **dict.fromkeys(_TIMEOUTS, PATIENCE_MS),
+        "API_FORCE_IDLE_TIMEOUT": "0",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
     }
@@ -46,7 +57,7 @@ def settings_files(search: bool) -> dict[str, str]:
         'name = "appliance"',
         f'base_url = "{base_url("openai")}"',
         'env_key = "OPENAI_API_KEY"',
-        "stream_idle_timeout_ms = 900000",
+        f"stream_idle_timeout_ms = {PATIENCE_MS}",
     ]
     return {
         "claude-code.json": json.dumps(claude, indent=2) + "\n",
