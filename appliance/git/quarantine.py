@@ -43,8 +43,8 @@ def _fields(output: IO[bytes]) -> Iterator[str]:
 
 
 def _note_path(object_id: str) -> str:
-    """Two levels of folders, always: a label then rewrites three small trees, however many there are."""
-    return f"{object_id[:2]}/{object_id[2:4]}/{object_id[4:]}"
+    """One level of folders, always. Upstream reads every tree of the notes at each push, so they must stay few."""
+    return f"{object_id[:2]}/{object_id[2:]}"
 
 
 class Quarantine:
@@ -171,10 +171,19 @@ class Quarantine:
             script.write(b"\nget-mark :1\n")
             return self.git.run("fast-import", "--quiet", "--force", given=script).decode().strip()
 
+    def _list_label(self, label: Update) -> Iterator[bytes]:
+        """From a diff, since `rev-list` would read all the notes that came before."""
+        arguments = ("diff-tree", "-r", "-t", "--root", "--always", "--no-abbrev", "--no-renames", "--format=%T")
+        tree, *changes = filter(None, self.git.run(*arguments, label.new).splitlines())
+        if label.old != ZERO:
+            yield f"-{label.old}\n".encode()
+        yield b"%s\n%s \n" % (label.new.encode(), tree)
+        yield from (b"%s %s\n" % (words[3], words[5]) for words in map(bytes.split, changes))
+
     def write_pack(self, target: IO[bytes], label: Update) -> None:
         """The objects that were listed, and the label's. The pack that the client sent is never passed on."""
         with self.git.scratch() as listing, self._listing.open("rb") as judged:
-            listing.writelines(chain(self._list([label.new], [label.old] if label.old != ZERO else []), judged))
+            listing.writelines(chain(self._list_label(label), judged))
             self.git.write(target, "pack-objects", "--stdout", "--quiet", "--delta-base-offset", given=listing)
 
     def write_snapshot(self, target: IO[bytes], commit: str) -> None:

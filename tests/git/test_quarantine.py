@@ -54,6 +54,7 @@ def test_labels_are_notes_that_git_reads_and_a_second_joins_the_first(repos):
     land(repos, repos.quarantine({"refs/tags/v1": "HEAD"}), [([second], b"two\n")])
     notes = [repos.git("notes", "--ref", LABEL_REF, "show", each, at=repos.upstream) for each in (first, second)]
     assert notes == [b"one\n", b"one\ntwo\n"]
+    repos.git("fsck", "--full", at=repos.upstream)
 
 
 def test_a_pack_that_lacks_an_object_or_is_damaged_is_refused(repos):
