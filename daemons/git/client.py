@@ -118,7 +118,7 @@ class Client(Caller):
         """What one request leaves for the next, each with the time at which it lapses."""
         self._requests = Allowance(BURST_REQUESTS, REQUESTS_PER_SECOND, office.monotonic())
         self._mounted = MountedTokens(broker, self.org_id, subject.workspace_id, self.identity, self.record)
-        self._mounted.follow(self.rights)
+        self.started()
 
     def _current_rights(self) -> Rights:
         return Rights.of(self.gateway.broker_policy, self.subject)

@@ -225,6 +225,17 @@ def test_every_push_is_labelled_and_the_label_cites_the_record(team):
     assert (forged.returncode, "has been changed" in forged.stderr) == (1, True)
 
 
+def test_a_label_names_the_models_used_since_the_last_push(team):
+    repo = team.repo()
+    team.cli("credential set anthropic", stdin="sk-LABSECRET-1")
+    ask = json.dumps({"model": "claude-haiku-4-5", "max_tokens": 9, "messages": [{"role": "user", "content": "ping"}]})
+    repo.run(f"""
+        curl -fsS -H "x-api-key: $ANTHROPIC_API_KEY" -d '{ask}' $ANTHROPIC_BASE_URL/v1/messages
+        change a; git push -q; change b; git push -q
+    """)
+    assert [repo.label(each)[0]["models"] for each in ("main~", "main")] == [["anthropic/claude-haiku-4-5"], []]
+
+
 def test_concurrent_pushes_all_land_with_their_labels(team):
     repo = team.repo()
     repo.run("change a; git push -q")
