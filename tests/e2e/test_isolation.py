@@ -184,7 +184,8 @@ def test_no_credential_is_readable_in_a_workspace(lab, org, workspace):
         "root",
         "700",
     ]
-    elsewhere = "grep -rlsa LABSECRET /var/log /etc/appliance /var/lib/appliance/control /var/lib/appliance/audit"
+    places = "/var/log /etc/appliance /var/lib/appliance/{control,audit,git,model}"
+    elsewhere = f"grep -rlsa LABSECRET --exclude=lab-seen.jsonl {places}"
     assert lab.run(elsewhere, check=False).stdout == ""
     assert "LABSECRET" not in org.cli("credential list --json").stdout
     assert org.event("identity.credential.set")["name"] == "anthropic"

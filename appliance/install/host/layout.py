@@ -15,4 +15,4 @@ DEFAULT_IMAGE = paths.IMAGES / "default"
 LOGS = Path("/var/log/appliance")
 INSTALLER_CACHE = Path("/var/cache/appliance")
 
-SERVICE_USERS = ("appliance-control", "appliance-audit", "appliance-dns", "appliance-egress")
+SERVICE_USERS = tuple(f"appliance-{name}" for name in ("control", "audit", "dns", "egress", "git", "model"))
