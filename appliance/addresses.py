@@ -24,6 +24,7 @@ BROKER_ADDRESS = "127.0.0.1"
 """The brokers listen inside each workspace, on ports above those that the kernel hands out."""
 GIT_PORT = 61001
 MODEL_PORT = 61002
+BROKER_PORTS = (GIT_PORT, MODEL_PORT)
 
 
 def workspace_address(slot: int) -> str:

@@ -63,6 +63,14 @@ class Network(msgspec.Struct, frozen=True, kw_only=True):
     no_proxy: list[str] = []
 
 
+class Door(msgspec.Struct, frozen=True, kw_only=True):
+    listen: list[str] = msgspec.field(default_factory=lambda: ["127.0.0.1"])
+    https_port: int = 8443
+    http_port: int | None = None
+    front_end: list[str] = []
+    """The addresses or ranges of a proxy that ends TLS on port 443. Only its forwarded headers are believed."""
+
+
 class HostConfig(msgspec.Struct, frozen=True, kw_only=True):
     domain: str = "appliance.localhost"
     organisations: list[PinnedOrganisation] = []
@@ -72,6 +80,13 @@ class HostConfig(msgspec.Struct, frozen=True, kw_only=True):
     limits: Limits = Limits()
     pool_bytes: int = 4 * GIB
     model_prices: dict[str, Price] = {}
+    door: Door = Door()
+
+    @property
+    def origin(self) -> str:
+        """The console's address, for a link that no browser's request has led to."""
+        port = 443 if self.door.front_end else self.door.https_port
+        return f"https://{self.domain}" + ("" if port == 443 else f":{port}")
 
 
 class Image(msgspec.Struct, frozen=True, kw_only=True):

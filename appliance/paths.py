@@ -4,6 +4,7 @@ from pathlib import Path
 
 INSTALL = Path("/opt/appliance")
 TOOLS = INSTALL / "tools"
+ASSETS = INSTALL / "assets"
 
 ETC = Path("/etc/appliance")
 CONFIG = ETC / "config.json"
@@ -30,6 +31,8 @@ AUDIT_SOCKET = RUN / "audit" / "audit.sock"
 OPERATOR_SOCKET = RUN / "control" / "operator.sock"
 POLICY_SOCKET = RUN / "control" / "policy.sock"
 CHECKS_SOCKET = RUN / "control" / "checks.sock"
+WEB_SOCKET = RUN / "control" / "web.sock"
+ADMISSIONS_SOCKET = RUN / "control" / "admissions.sock"
 GIT_SOCKET = RUN / "git" / "git.sock"
 MODEL_SOCKET = RUN / "model" / "model.sock"
 NETWORKS = RUN / "networks"
@@ -39,3 +42,5 @@ RUNC_ROOT = RUN / "runc"
 # As a workspace sees them.
 RUNTIME_INSIDE = "/run/appliance"
 GH_SOCKET_NAME = "git.sock"
+EDITOR_LAUNCHER = "/.appliance/start-editor"
+EDITOR_SOCKET = "/run/lock/appliance-editor.sock"

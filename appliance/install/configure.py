@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 
 from appliance import paths
-from appliance.config import HostConfig, load_config
+from appliance.config import Door, HostConfig, load_config
 from appliance.errors import Unavailable
 from appliance.install import presets
 from appliance.install.host import layout
@@ -34,6 +34,7 @@ def host_config(settings: Settings, pool_bytes: int, registries: dict[str, Regis
         limits=settings.limits,
         pool_bytes=pool_bytes,
         model_prices=settings.model_prices,
+        door=Door() if settings.domain.endswith(".localhost") else Door(listen=["*"], https_port=443, http_port=80),
     )
 
 

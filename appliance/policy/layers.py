@@ -31,7 +31,13 @@ _PROFILES = {
     "guarded": {"github_token": "never", "provider_tools": "by type"},
     "strict": {trait: values[-1] for trait, values in TRAITS.items()},
 }
-_UNDER_STRICT = {"egress.mode": "deny", "gate.enabled": "true", "model.provider_tools": NOTHING}
+_UNDER_STRICT = {
+    "egress.mode": "deny",
+    "gate.enabled": "true",
+    "model.provider_tools": NOTHING,
+    "file_transfer": "false",
+    "attach.enabled": "false",
+}
 
 
 class Value(NamedTuple):

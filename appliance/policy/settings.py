@@ -111,6 +111,8 @@ SETTINGS = {
     for setting in [
         Setting("profile", ("open", "metered", "guarded", "strict"), "guarded"),
         Setting("egress.mode", ("observe", "deny"), "deny"),
+        Setting("file_transfer", ("true", "false"), "true"),
+        Setting("attach.enabled", ("true", "false"), "false"),
         Setting("gate.enabled", ("false", "true"), "false"),
         Setting("gate.secrets", GATE_ACTIONS, "block"),
         Setting("gate.branches", GATE_ACTIONS, "hold"),

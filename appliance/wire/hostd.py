@@ -1,5 +1,6 @@
 """What hostd can be asked, and the blocking client that asks. A connection carries one verb."""
 
+import socket
 from hashlib import sha256
 
 import msgspec
@@ -77,6 +78,28 @@ class Exec(Message):
 
 class Signal(Message):
     number: int
+
+
+class Dial(Message):
+    """To a port on the workspace's own loopback, or to a unix socket in it. Answered by Done with the connection."""
+
+    workspace_id: str
+    port: int = 0
+    path: str = ""
+
+
+class Gauge(Message):
+    """Those that are not running are left out of the answer."""
+
+    workspace_ids: list[str]
+
+
+class ReadCertificates(Message):
+    pass
+
+
+class ReadAuthority(Message):
+    pass
 
 
 class SetCredential(Message):
@@ -165,6 +188,7 @@ Verb = (
     Survey | EnsureNetwork | RemoveNetwork | StartWorkspace | StopWorkspace | RemoveWorkspace | Exec | Signal
     | SetCredential | ListCredentials | ReadCredential | RemoveCredential | SignCheckpoint | WatchListeners
     | KillDaemon | ListDrops | SignLabels | StageApp | InspectApp | RemoveApp | MintToken | MountTokens
+    | Dial | Gauge | ReadCertificates | ReadAuthority
 )  # fmt: skip
 
 
@@ -187,6 +211,35 @@ class Exited(Message):
     status: int
     problem: str = ""
     """Why the command could not be started. In that case no streams came first."""
+
+
+class Reading(msgspec.Struct, frozen=True):
+    cpu_seconds: float
+    memory_bytes: int
+    processes: int
+    disk_bytes: int
+    ports: list[int]
+    """Those that something is listening on."""
+
+
+class Readings(Message):
+    by_workspace: dict[str, Reading]
+
+
+class Served(msgspec.Struct, frozen=True):
+    names: list[str]
+    pem: bytes
+    """The private key, then its chain."""
+
+
+class Certificates(Message):
+    served: list[Served]
+    """A client gets the first that covers the name it asks for, and failing that the first."""
+
+
+class LocalAuthority(Message):
+    pem: str | None
+    """None while the front door shows only certificates from elsewhere."""
 
 
 class Credentials(Message):
@@ -250,3 +303,12 @@ class Listeners(Message):
 
 HOSTD = Daemon("hostd", paths.HOSTD_SOCKET)
 ask = HOSTD.ask
+
+
+def dial(request: Dial) -> socket.socket:
+    passed: list[int] = []
+    with HOSTD.connect(Done, timeout=30) as channel:
+        HOSTD.request(channel, request, received=passed)
+    connection = socket.socket(fileno=passed[0])
+    connection.setblocking(True)
+    return connection

@@ -11,6 +11,7 @@ from daemons.common.process import HEARTBEAT_SECONDS, Watchdog, begin, listen
 from daemons.common.threads import in_background, repeat, serve
 from daemons.hostd import cgroups, kernel, pool_guard
 from daemons.hostd.credentials import CredentialStore
+from daemons.hostd.door import Door
 from daemons.hostd.github import GitHubApps
 from daemons.hostd.networks import Networks
 from daemons.hostd.notes import Notes
@@ -54,10 +55,11 @@ def assemble() -> Hostd:
     networks = Networks(workspaces.identify, notes.add)
     notary = Notary(paths.KEYS, paths.CHECKPOINTS)
     apps = GitHubApps(paths.KEYS, paths.CA_BUNDLE)
-    hostd = Hostd(pool, networks, workspaces, CredentialStore(paths.CREDENTIALS), apps, notary, notes, {})
+    hostd = Hostd(pool, networks, workspaces, CredentialStore(paths.CREDENTIALS), apps, notary, notes, Door(config), {})
     workspaces.adopt()
     notes.start()
     keep_up(hostd.problems, "the signing key", notary.signer)
+    keep_up(hostd.problems, "the front door", hostd.door.open)
     keep_up(hostd.problems, "the storage pool", pool.prepare_and_grow)
     keep_up(hostd.problems, "the workspaces' control group", cgroups.limit_all_workspaces)
     keep_up(hostd.problems, "the networks", networks.adopt)

@@ -47,6 +47,24 @@ def limit_all_workspaces() -> None:
         (folder / name).write_text(str(value))
 
 
+def use_of(workspace_id: str) -> tuple[float, int, int]:
+    """CPU seconds, bytes of memory that cannot simply be dropped, and processes."""
+
+    def read(controller: str, name: str) -> str:
+        return (_folder(controller) / workspace_id / f"{controller}.{name}").read_text()
+
+    def table(controller: str) -> dict[str, str]:
+        return dict(line.split() for line in read(controller, "stat").splitlines())
+
+    if unified():
+        seconds = int(table("cpu")["usage_usec"]) / 1e6
+        memory = int(read("memory", "current")) - int(table("memory")["inactive_file"])
+    else:
+        seconds = int(read("cpuacct", "usage")) / 1e9
+        memory = int(read("memory", "usage_in_bytes")) - int(table("memory")["total_inactive_file"])
+    return seconds, max(0, memory), int(read("pids", "current"))
+
+
 def unwritten_bytes() -> int:
     """What workspaces have written that has not reached the pool yet."""
     figures = dict(line.split() for line in (_folder("memory") / "memory.stat").read_text().splitlines())

@@ -17,7 +17,8 @@ MNT_DETACH = 2
 OWN_NETWORK = Path("/proc/thread-self/ns/net")
 
 # These numbers are the same on every architecture.
-_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
+_OPEN_TREE, _MOVE_MOUNT, _OPENAT2, _MOUNT_SETATTR = 428, 429, 437, 442
+_RESOLVE_NO_MAGICLINKS, _RESOLVE_IN_ROOT = 0x02, 0x10
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
 _ATTR_READ_ONLY, _ATTR_NOSUID, _ATTR_IDMAP = 1, 2, 0x100000
 _OPEN_TREE_CLONE, _MOVE_FROM_EMPTY_PATH, _UMOUNT_NOFOLLOW = 1, 4, 8
@@ -41,6 +42,31 @@ def opened(path: Path, flags: int = os.O_RDONLY) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def found_below(root: int, path: str) -> Iterator[int]:
+    """A handle on a path that is resolved as if `root` were the root. No link leads out of it."""
+    how = struct.pack("3Q", os.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_IN_ROOT | _RESOLVE_NO_MAGICLINKS)
+    descriptor = _call("finding a path", "syscall", _OPENAT2, root, os.fsencode(path), how, len(how))
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def as_file_user(uid: int, gid: int) -> Iterator[None]:
+    """For this thread alone, files are checked against these ids, and root's overrides are off."""
+    _libc.setfsgid(gid)
+    _libc.setfsuid(uid)
+    try:
+        if _libc.setfsuid(-1) != uid:
+            raise PermissionError(errno.EPERM, "cannot take on the workspace's user")
+        yield
+    finally:
+        _libc.setfsuid(0)
+        _libc.setfsgid(0)
 
 
 def mount(source: Path | str, target: Path, kind: str = "", flags: int = 0, options: str = "") -> None:

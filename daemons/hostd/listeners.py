@@ -27,8 +27,10 @@ _DAEMON_OF = {name: each[0] for name, each in _LISTENERS.items()} | {
     "git": "git",
     "gh": "git",
     "model": "model",
+    "https": "frontdoor",
+    "http": "frontdoor",
 }
-_BACKLOG = 4096
+BACKLOG = 4096
 _SEND_SECONDS = 2
 _SO_ATTACH_REUSEPORT_CBPF = 51
 _SOURCE_ADDRESS = (-0x100000 + 12) % (1 << 32)
@@ -62,7 +64,7 @@ def _open(kind: socket.SocketKind, address: str, port: int) -> socket.socket:
     listener.bind((address, port))
     if kind == socket.SOCK_STREAM:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        listener.listen(_BACKLOG)
+        listener.listen(BACKLOG)
     else:
         program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in _BY_SOURCE))
         described = struct.pack("HP", len(_BY_SOURCE), ctypes.addressof(program))

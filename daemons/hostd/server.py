@@ -1,13 +1,14 @@
 """hostd's verbs, and who may use each."""
 
 import logging
+import shutil
 import socket
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from appliance import paths
-from appliance.errors import ApplianceError, Forbidden, Unavailable
+from appliance.errors import ApplianceError, Conflict, Forbidden, Unavailable
 from appliance.names import (
     GIT_CREDENTIAL_PREFIX,
     MODEL_CREDENTIAL_PREFIX,
@@ -19,7 +20,10 @@ from appliance.wire import hostd as wire
 from appliance.wire.codec import Channel, Message, closing_all, decoder_for
 from appliance.wire.policy import BROKERS, ENFORCERS
 from daemons.common.process import peer_name, uid_of
+from daemons.hostd import cgroups, dialling
+from daemons.hostd.bundle import Bundle
 from daemons.hostd.credentials import CredentialStore
+from daemons.hostd.door import Door
 from daemons.hostd.github import GitHubApps
 from daemons.hostd.networks import Networks
 from daemons.hostd.notes import Notes
@@ -36,7 +40,7 @@ PERMITTED: dict[str | None, set[type[Message]]] = {
     "control": {
         wire.Survey, wire.EnsureNetwork, wire.RemoveNetwork, wire.StartWorkspace, wire.StopWorkspace,
         wire.RemoveWorkspace, wire.Exec, wire.SetCredential, wire.ListCredentials, wire.RemoveCredential,
-        wire.KillDaemon, wire.ListDrops, wire.StageApp, wire.RemoveApp,
+        wire.KillDaemon, wire.ListDrops, wire.StageApp, wire.RemoveApp, wire.Dial, wire.Gauge, wire.ReadAuthority,
     },
     "audit": {wire.SignCheckpoint},
     "dns": {wire.WatchListeners},
@@ -45,6 +49,7 @@ PERMITTED: dict[str | None, set[type[Message]]] = {
         wire.WatchListeners, wire.ReadCredential, wire.InspectApp, wire.MintToken, wire.MountTokens, wire.SignLabels,
     },
     "model": {wire.WatchListeners, wire.ReadCredential},
+    "frontdoor": {wire.WatchListeners, wire.ReadCertificates, wire.Exec, wire.Dial},
 }  # fmt: skip
 SPENDS = {
     "egress": (PROXY_CREDENTIAL, WEBHOOK_CREDENTIAL),
@@ -66,6 +71,7 @@ class Hostd:
     apps: GitHubApps
     notary: Notary
     notes: Notes
+    door: Door
     problems: dict[str, str]
 
     def serve(self, connection: socket.socket) -> None:
@@ -77,7 +83,8 @@ class Hostd:
             connection.settimeout(_VERB_SECONDS)
             verb = channel.receive(passed)
             if isinstance(verb, wire.WatchListeners) and type(verb) in PERMITTED[peer]:
-                (self.workspaces if peer in BROKERS else self.networks).hand_over.serve(channel, peer)
+                source = self.door if peer == "frontdoor" else self.workspaces if peer in BROKERS else self.networks
+                source.hand_over.serve(channel, peer)
             else:
                 channel.send(self._answer(channel, peer, verb, passed))
 
@@ -112,6 +119,15 @@ class Hostd:
                 with self.workspaces.locks.hold(workspace_id):
                     workspace = self.workspaces.get(workspace_id)
                 return run_session(channel, workspace, verb, self.notes)
+            case wire.Dial(workspace_id):
+                with dialling.dial(self.workspaces.get(workspace_id), verb) as connection, suppress(OSError):
+                    channel.send(wire.Done(), [connection.fileno()])
+            case wire.Gauge(workspace_ids):
+                return self._gauge(workspace_ids)
+            case wire.ReadCertificates():
+                return self.door.certificates()
+            case wire.ReadAuthority():
+                return wire.LocalAuthority(self.door.authority.certificate())
             case wire.SetCredential():
                 return wire.Done(self.credentials.set(verb))
             case wire.ListCredentials(org_id):
@@ -142,6 +158,15 @@ class Hostd:
             case _:
                 raise Forbidden(f"{peer} may not ask for that")
         return None
+
+    def _gauge(self, workspace_ids: list[str]) -> wire.Readings:
+        readings = {}
+        for workspace_id in workspace_ids:
+            with suppress(Conflict, OSError):
+                ports = dialling.listening_ports(self.workspaces.get(workspace_id))
+                disk = shutil.disk_usage(Bundle(workspace_id).volume).used
+                readings[workspace_id] = wire.Reading(*cgroups.use_of(workspace_id), disk, ports)
+        return wire.Readings(readings)
 
     def _survey(self) -> wire.Surveyed:
         size, free = self.pool.space() if self.pool.ready else (0, 0)

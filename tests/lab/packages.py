@@ -13,8 +13,33 @@ BLANK_HOST = [
 ]
 BASE_SYSTEM = ["?essential", "?priority(required)", "apt", "usrmerge", "usr-is-merged"]
 PODMAN = ["podman", "runc", "netavark", "aardvark-dns", "iptables", "catatonit"]
-PEERS = [*PODMAN, "squid", "haproxy", "dnsmasq-base", "unbound", "dnsperf", "nginx-light"]
-TEST_TOOLS = ["hello", "iptables", "nftables", "ufw", "strace", "jq", "dnsutils", "tmux", "git", "socat"]
+PEERS = [
+    *PODMAN,
+    "squid",
+    "haproxy",
+    "dnsmasq-base",
+    "unbound",
+    "dnsperf",
+    "nginx-light",
+    "websockify",
+    "rsyslog",
+    "rsyslog-gnutls",
+    "wrk",
+]
+TEST_TOOLS = [
+    "hello",
+    "iptables",
+    "nftables",
+    "ufw",
+    "strace",
+    "jq",
+    "dnsutils",
+    "tmux",
+    "git",
+    "socat",
+    "rsync",
+    "pebble",
+]
 
 
 def for_the_installer():

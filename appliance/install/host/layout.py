@@ -15,4 +15,6 @@ DEFAULT_IMAGE = paths.IMAGES / "default"
 LOGS = Path("/var/log/appliance")
 INSTALLER_CACHE = Path("/var/cache/appliance")
 
-SERVICE_USERS = tuple(f"appliance-{name}" for name in ("control", "audit", "dns", "egress", "git", "model"))
+SERVICE_USERS = tuple(
+    f"appliance-{name}" for name in ("control", "audit", "dns", "egress", "git", "model", "frontdoor", "attach")
+)
