@@ -9,6 +9,10 @@ class Invalid(ApplianceError):
     status = 422
 
 
+class Unauthenticated(ApplianceError):
+    status = 401
+
+
 class Forbidden(ApplianceError):
     status = 403
 
@@ -21,11 +25,17 @@ class Conflict(ApplianceError):
     status = 409
 
 
+class Throttled(ApplianceError):
+    status = 429
+
+
 class Unavailable(ApplianceError):
     status = 503
 
 
 def error_for(status: int, message: str) -> ApplianceError:
     """Rebuild an error that crossed a socket."""
-    kinds = {kind.status: kind for kind in (Invalid, Forbidden, NotFound, Conflict, Unavailable)}
+    kinds = {
+        kind.status: kind for kind in (Invalid, Unauthenticated, Forbidden, NotFound, Conflict, Throttled, Unavailable)
+    }
     return kinds.get(status, ApplianceError)(message)

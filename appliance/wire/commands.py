@@ -12,6 +12,7 @@ from appliance.errors import Unavailable
 from appliance.wire import hostd
 
 READ_BYTES = 1 << 18
+ASK_SECONDS = 0.5
 LINGER_SECONDS = 0.25
 LINGER_BYTES = 2 << 20
 """After a command ends, what it left in the background is read for this long, or this much."""
@@ -61,20 +62,30 @@ class Command:
             return True
         return False
 
-    def follow(self, sinks: Sequence[Sink], seconds: float | None = None) -> hostd.Exited:
-        """Pass output to the sinks until the command ends. A sink that raises BrokenPipeError passes that on."""
+    def follow(
+        self, sinks: Sequence[Sink], seconds: float | None = None, still: Callable[[], object] | None = None
+    ) -> hostd.Exited:
+        """Pass output to the sinks until the command ends. A sink that raises BrokenPipeError passes that on.
+
+        `still` is called twice a second, and raises if the command may not go on.
+        """
         by_stream = dict(zip(self._outputs, sinks, strict=False))
         poller = select.poll()
         for descriptor in (*by_stream, self._channel.connection.fileno()):
             poller.register(descriptor, select.POLLIN)
         deadline = None if seconds is None else time.monotonic() + seconds
         linger, lingered_bytes = LINGER_SECONDS, 0
-        awaiting_exit = not self._exited
+        awaiting_exit, asked = not self._exited, time.monotonic()
         while awaiting_exit or (self._outputs and linger > 0 and lingered_bytes < LINGER_BYTES):
             began = time.monotonic()
             if deadline and began > deadline and not self._exited:
                 raise TimeoutError
-            ready = poller.poll(linger * 1000 if self._exited else 1000 if deadline else None)
+            if still and began - asked >= ASK_SECONDS:
+                asked = began
+                still()
+            ready = poller.poll(
+                1000 * (linger if self._exited else ASK_SECONDS) if self._exited or deadline or still else None
+            )
             linger -= time.monotonic() - began if self._exited else 0
             for descriptor, _ in ready:
                 if descriptor not in by_stream:

@@ -28,10 +28,18 @@ class Snapshot(Message):
     orgs: list[OrgPolicy]
     releasing: bool = False
     """A removed workspace's address is waiting to be reissued."""
+    revision: int = 0
+    """Grows with each change that may have taken something away."""
 
 
 class Confirm(Message):
     """The last snapshot is still current."""
+
+
+class HangUp(Message):
+    """For a broker: cut the calls that this member's workspaces have under way."""
+
+    member_id: str
 
 
 class Answer(Message):
@@ -70,5 +78,5 @@ class Why(Message):
     host: str | None
 
 
-FromControl = Snapshot | Confirm | Answer | Announce
+FromControl = Snapshot | Confirm | HangUp | Answer | Announce
 ToControl = Applied | Refusal | Why

@@ -24,7 +24,7 @@ CHECKPOINT_SECONDS = 60
 # By peer: the source that its events are given, and the events that it may write.
 SOURCES = {
     "root": ("hostd", of_types("workspace.", "firewall.", "identity.credential.", "audit.lost")),
-    "control": ("control", of_types("identity.", "workspace.", "policy.", "approval.")),
+    "control": ("control", of_types("identity.", "workspace.", "policy.", "approval.", "egress.refuse")),
     "dns": ("dns", of_types("dns.", "audit.lost")),
     "egress": ("egress", of_types("egress.", "approval.announce", "audit.lost")),
     "git": ("git", of_types("git.", "audit.lost")),

@@ -14,7 +14,7 @@ from appliance import paths
 from appliance.audit.floods import FOLD_SECONDS
 from appliance.wire import hostd
 from appliance.wire.codec import decoder_for
-from appliance.wire.policy import Announce, Answer, Applied, Confirm, FromControl, Snapshot
+from appliance.wire.policy import Announce, Answer, Applied, Confirm, FromControl, HangUp, Snapshot
 from daemons.common.links import MessageProtocol, Reactor, every, stay_connected
 from daemons.common.tenants import Tenants
 
@@ -180,6 +180,8 @@ class _ControlLink(MessageProtocol):
             self._gateways.apply(message)
         elif isinstance(message, Confirm):
             self._gateways.tenants.confirm()
+        elif isinstance(message, HangUp):
+            self._gateways.tenants.hang_up(message.member_id)
         else:
             self._gateways.other_messages(message)
             return

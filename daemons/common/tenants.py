@@ -78,6 +78,9 @@ class Tenant:
     def revise(self) -> None:
         """The policy has changed: let go of whatever it no longer allows."""
 
+    def hang_up(self) -> None:
+        """A session of its owner's has been revoked."""
+
     def depart(self) -> None:
         """The workspace has stopped."""
         self.folder.flush()
@@ -144,6 +147,11 @@ class Tenants(Generic[T]):
         for tenant in [*previous.values(), *strangers.values()]:
             tenant.depart()
         self.version = snapshot.version
+
+    def hang_up(self, member_id: str) -> None:
+        for tenant in self.all():
+            if tenant.subject.member_id == member_id:
+                tenant.hang_up()
 
     def flush(self) -> None:
         for tenant in self.all():

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from typing import Any
 
 import uvicorn
 
@@ -17,6 +18,19 @@ from daemons.control.services import Services
 from daemons.control.store import Store
 
 RECONCILE_SECONDS = 1
+KEEP_ALIVE_SECONDS = 3600
+"""Longer than the front door keeps an idle connection, so that a request never crosses our closing of it."""
+
+
+class FrontDoorsListener(socket.socket):
+    """Its requests say where their clients are, which nobody else is believed about."""
+
+    def accept(self) -> tuple[socket.socket, Any]:
+        connection, address = super().accept()
+        if peer_name(connection) != "frontdoor":
+            connection.close()
+            raise ConnectionAbortedError
+        return connection, address
 
 
 def assemble() -> Services:
@@ -32,6 +46,7 @@ def assemble() -> Services:
     context.publisher.publish()
     serve(listen(paths.POLICY_SOCKET, 0o666), subscribe)
     serve(listen(paths.CHECKS_SOCKET, 0o666), services.push_checks.serve)
+    serve(listen(paths.ADMISSIONS_SOCKET, 0o666), services.desk.serve)
     repeat(services.push_checks.remove_throwaways, RECONCILE_SECONDS, services.push_checks.finished)
     repeat(context.publisher.confirm, CONFIRM_SECONDS)
     repeat(context.journal.flush, RECONCILE_SECONDS, context.journal.wake)
@@ -53,6 +68,7 @@ async def main() -> None:
     begin("control")
     # Opened first, so that callers queue while the rest starts.
     operator_socket = listen(paths.OPERATOR_SOCKET, 0o600)
+    web_socket = FrontDoorsListener(fileno=listen(paths.WEB_SOCKET, 0o666).detach())
     services = assemble()
     feeding = asyncio.create_task(feed_while_responsive(services))
     config = uvicorn.Config(
@@ -62,9 +78,11 @@ async def main() -> None:
         lifespan="off",
         ws="none",
         proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=3,
     )
-    await uvicorn.Server(config).serve([operator_socket])
+    await uvicorn.Server(config).serve([operator_socket, web_socket])
     feeding.cancel()
 
 

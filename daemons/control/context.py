@@ -9,6 +9,7 @@ from appliance.wire import hostd
 from appliance.wire.audit import Append
 from daemons.control.directory import Directory
 from daemons.control.git.policy import GitPolicies
+from daemons.control.identity.accounts import Accounts
 from daemons.control.journal import Journal
 from daemons.control.model.policy import ModelPolicies
 from daemons.control.policies import Policies
@@ -28,6 +29,7 @@ class Context:
         self.store = store
         self.ask_hostd = ask_hostd
         self.directory = Directory(store)
+        self.accounts = Accounts(store, self.directory)
         self.journal = Journal(store, ask_audit)
         self.policies = Policies(store, self.directory, config)
         self.git = GitPolicies(self.policies)

@@ -1,5 +1,6 @@
 """The rows of organisations, members and workspaces, and finding them by the names that people use."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from appliance.errors import Invalid, NotFound
@@ -14,11 +15,13 @@ THROWAWAY_PREFIX = "gate--"
 PRESENT = "state NOT IN ('removing', 'removed')"
 
 
-class Actor(NamedTuple):
-    """Who asks for a change. The operator is a member of nothing."""
+@dataclass(frozen=True)
+class Actor:
+    """Who asks for a change. Root and the appliance itself are members of nothing."""
 
     name: str = OPERATOR
     member_id: str | None = None
+    operator: bool = False
 
 
 class Org(NamedTuple):

@@ -127,7 +127,7 @@ class Inbox:
     def check_may_decide(self, actor: Actor, request: Request, state: str) -> None:
         if actor.member_id is not None:
             statement = "SELECT 1 FROM members WHERE id = ? AND org_id = ? AND role = 'admin' AND NOT suspended"
-            if not self._store.value(statement, actor.member_id, request.org_id):
+            if not (actor.operator or self._store.value(statement, actor.member_id, request.org_id)):
                 raise Forbidden("only an admin of the organisation can decide its requests")
             if actor.member_id == request.requester_id and state == "allowed":
                 raise Forbidden("nobody approves their own request; ask another admin or the operator")

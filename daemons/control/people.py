@@ -12,6 +12,7 @@ from appliance.names import new_id, parse_email, parse_name
 from appliance.wire import hostd
 from daemons.control.context import Context
 from daemons.control.directory import Actor, Member, Org, Workspace
+from daemons.control.identity.sessions import Sessions
 from daemons.control.workspaces import Workspaces
 
 _INVENTORY = Actor("inventory")
@@ -27,11 +28,12 @@ def _standing(member: Member | None) -> str | None:
 
 
 class People:
-    def __init__(self, context: Context, workspaces: Workspaces) -> None:
+    def __init__(self, context: Context, workspaces: Workspaces, sessions: Sessions) -> None:
         self._context = context
         self._store = context.store
         self._directory = context.directory
         self._workspaces = workspaces
+        self._sessions = sessions
 
     def create_org(self, actor: Actor, name: str) -> Org:
         org = self._add_org(actor, name)
@@ -91,8 +93,11 @@ class People:
             with self._context.journal.change([self._event(actor, before, after)], waits=True):
                 if before:
                     self._store.execute("UPDATE members SET role = ? WHERE id = ?", role, before.id)
+                    self._store.execute("UPDATE accounts SET enters = false WHERE member_id = ?", before.id)
                 else:
                     self._store.put("members", after)
+        if before:
+            self._context.take_effect()
         return after
 
     def set_name(self, actor: Actor, member: Member, name: str) -> Member:
@@ -108,6 +113,10 @@ class People:
         with self._context.journal.change(events, waits=not suspended):
             self._store.execute("UPDATE members SET suspended = ? WHERE id = ?", suspended, member.id)
             owned = self._owned(member) if suspended else []
+            if suspended:
+                whose = self._context.accounts.of(member)
+                self._sessions.drop(actor, whose, self._sessions.of(whose), "the member is suspended")
+                self._store.execute("DELETE FROM links WHERE account_id = ?", whose.own().id)
             self._workspaces.mark_stopped(actor, owned, "its owner is suspended")
         if suspended:
             self._workspaces.bring_down(owned)

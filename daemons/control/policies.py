@@ -69,11 +69,11 @@ class Policies:
             if org.id not in self._compiled:
                 rules = self._rules(org)
                 private = self.config.network.private_destinations
-                rule_set = RuleSet(rules, self._service_addresses(org, rules), private, self._git_hosts())
+                rule_set = RuleSet(rules, self._service_addresses(org, rules), private, self.git_hosts())
                 self._compiled[org.id] = Compiled(rules, EgressPolicy(rule_set), msgspec.msgpack.encode(rule_set))
             return self._compiled[org.id]
 
-    def _git_hosts(self) -> list[str]:
+    def git_hosts(self) -> list[str]:
         """Every organisation's, or one could push to another's repositories with a credential from elsewhere."""
         hosts = self.store.execute("SELECT host FROM github_apps UNION SELECT host FROM git_bindings ORDER BY 1")
         return [dialled(host)[0] for (host,) in hosts]

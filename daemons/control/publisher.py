@@ -58,15 +58,19 @@ class Publisher:
         self._changed = threading.Condition()
         self._subscribers: dict[str, _Subscriber] = {}
         self._snapshot = Snapshot(0, [])
+        # From the clock, so that it still grows after a restart.
+        self.revision = time.monotonic_ns()
 
-    def publish(self) -> int:
+    def publish(self, revised: bool = False) -> int:
         """Send the current state, and return its version."""
         with self._publishing:
+            if revised:
+                self.revision = time.monotonic_ns()
             with self._store.transaction():
                 orgs = [self._policies.for_daemons(org) for org in self._directory.orgs()]
                 releasing = bool(self._store.value("SELECT 1 FROM workspaces WHERE state = 'removed'"))
             with self._changed:
-                self._snapshot = Snapshot(self._snapshot.version + 1, orgs, releasing)
+                self._snapshot = Snapshot(self._snapshot.version + 1, orgs, releasing, self.revision)
                 for subscriber in self._subscribers.values():
                     subscriber.outgoing.put(self._snapshot)
                 return self._snapshot.version
@@ -98,7 +102,7 @@ class Publisher:
 
     def enforce(self) -> None:
         """Publish, and return once every daemon has applied the change or been stopped."""
-        for name in self.wait(self.publish()):
+        for name in self.wait(self.publish(revised=True)):
             log.warning("%s has not applied a change in time, and is being stopped", name)
             try:
                 self._kill(name)

@@ -138,7 +138,7 @@ class Rules:
                 changes = [(rule, None) for rule in self._stored(org) if rule.expires and rule.expires <= now]
                 with self._context.journal.change(events_for(Actor(SYSTEM), org, changes, "it expired"), waits=False):
                     self.write(org, changes)
-            self._context.publisher.publish()
+            self._context.publisher.publish(revised=True)
 
     def _stored(self, org: Org) -> Iterable[Rule]:
         rules = self._policies.compiled(org).rules

@@ -9,6 +9,14 @@ from daemons.control.directory import Workspace
 from daemons.control.git.checks import PushChecks
 from daemons.control.git.grants import Grants
 from daemons.control.git.hosts import GitHosts
+from daemons.control.identity.accounts import Caller
+from daemons.control.identity.desk import Desk
+from daemons.control.identity.entrances import Entrances
+from daemons.control.identity.handoffs import Handoffs
+from daemons.control.identity.links import Links
+from daemons.control.identity.passwords import Passwords
+from daemons.control.identity.rights import Rights
+from daemons.control.identity.sessions import Sessions
 from daemons.control.inbox import Inbox
 from daemons.control.people import People
 from daemons.control.refusals import Refusals
@@ -16,16 +24,25 @@ from daemons.control.rules import Rules
 from daemons.control.settings import Settings
 from daemons.control.workspaces import Workspaces
 
+PAIRING_SECONDS = 60
+
 
 class Services:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.workspaces = Workspaces(context)
-        self.people = People(context, self.workspaces)
+        self.sessions = Sessions(context)
+        self.people = People(context, self.workspaces, self.sessions)
+        self.passwords = Passwords(context, self.sessions)
+        self.rights = Rights(context)
+        self.links = Links(context, self.people, self.sessions, self.passwords, self.rights)
+        self.pairings = Handoffs[Caller](PAIRING_SECONDS)
+        self.entrances = Entrances(context)
         self.settings = Settings(context, self.workspaces)
         self.rules = Rules(context)
         self.inbox = Inbox(context)
         self.refusals = Refusals(context, self.inbox, self.rules)
+        self.desk = Desk(context, self.entrances, self.refusals)
         self.git_hosts = GitHosts(context, self.workspaces)
         self.grants = Grants(context, self.git_hosts)
         self.push_checks = PushChecks(context, self.inbox, self.workspaces)
@@ -41,6 +58,7 @@ class Services:
 
     def tidy(self) -> None:
         self.rules.expire()
+        self.sessions.expire()
         self.inbox.expire()
         self.inbox.announce()
 

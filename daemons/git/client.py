@@ -180,6 +180,9 @@ class Client(Caller):
             self._cut_all(Unavailable(UNCONFIRMED.reason))
         self._mounted.follow(self.rights if self.office.is_current() else None)
 
+    def hang_up(self) -> None:
+        self._cut_all(Forbidden("a session of the workspace's owner was revoked"))
+
     def depart(self) -> None:
         self._cut_all(Unavailable("the workspace or the git broker is stopping"))
         self._mounted.follow(None)

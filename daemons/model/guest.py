@@ -207,6 +207,9 @@ class Guest(Caller):
         if "pool" in self.__dict__:
             self.pool.close_idle()
 
+    def hang_up(self) -> None:
+        self.cut(Refused(403, "a session of the workspace's owner was revoked", "revoked"))
+
     def depart(self) -> None:
         self.cut(Refused(503, "the workspace or the model proxy stopped", "stopped", 1))
         for connection in list(self.connections):

@@ -6,6 +6,7 @@ from appliance.audit.events.base import Counted as Counted
 from appliance.audit.events.base import Event as Event
 from appliance.audit.events.base import Outcome as Outcome
 from appliance.audit.events.git import GitEvent
+from appliance.audit.events.identity import IdentityEvent
 from appliance.audit.events.model import ModelEvent
 
 
@@ -173,7 +174,7 @@ AnyEvent = (
     | ApprovalRequested | ApprovalDecided | ApprovalAnnounced
     | Lookup | LookupFlood | EgressOpened | EgressClosed | EgressRefused | EgressFlood
     | PacketDropped | DropFlood | FirewallRestored | EventsLost | TornLineSetAside
-    | GitEvent | ModelEvent
+    | GitEvent | ModelEvent | IdentityEvent
 )  # fmt: skip
 
 

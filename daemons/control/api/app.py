@@ -1,70 +1,90 @@
-"""The application: its routes, its limits, and how its errors read."""
+"""The application: its routes, and how its errors read."""
 
 import sqlite3
-from collections.abc import Awaitable, Callable, MutableMapping
-from typing import Any
+from collections.abc import Iterator
 
-from fastapi import FastAPI, Request
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
 from appliance.errors import ApplianceError
-from daemons.control import health
-from daemons.control.api import approvals, credentials, github, models, people, policy, repos, workspaces
-from daemons.control.api.common import App
+from appliance.policy.roles import Need
+from daemons.control.api import (
+    account,
+    approvals,
+    credentials,
+    entrances,
+    github,
+    host,
+    models,
+    operators,
+    people,
+    policy,
+    repos,
+    signing_in,
+    workspaces,
+)
+from daemons.control.api.common import Needs
+from daemons.control.api.reception import Reception
 from daemons.control.services import Services
 
-LARGEST_BODY = 16 << 20
+ROUTERS: list[tuple[str, APIRouter]] = [
+    ("/v1", signing_in.router),
+    ("/v1", account.router),
+    ("/v1", operators.router),
+    ("/v1", github.router),
+    ("/v1", host.router),
+    ("/v1/orgs", workspaces.router),
+    ("/v1/orgs", entrances.router),
+    ("/v1/orgs", people.router),
+    ("/v1/orgs", credentials.router),
+    ("/v1/orgs", policy.router),
+    ("/v1/orgs", approvals.router),
+    ("/v1/orgs", repos.router),
+    ("/v1/orgs", models.router),
+    ("", entrances.browser_router),
+]
 
 
-def _error(status: int, message: str) -> JSONResponse:
-    return JSONResponse({"error": message.encode(errors="backslashreplace").decode()}, status)
+def route_table() -> Iterator[tuple[str, str, Need]]:
+    """Each method and path, with what it asks of its caller. A route that does not say is a fault."""
+    for prefix, router in ROUTERS:
+        for route in router.routes:
+            assert isinstance(route, APIRoute)
+            needs = [each.call.need for each in route.dependant.dependencies if isinstance(each.call, Needs)]
+            if len(needs) != 1:
+                raise TypeError(f"{prefix}{route.path} must name exactly one kind of caller")
+            yield from ((method, prefix + route.path_format, needs[0]) for method in route.methods or ())
 
 
-async def _explain(_: Request, error: Exception) -> JSONResponse:
+def _described(error: Exception) -> tuple[int, str]:
     if isinstance(error, ApplianceError):
-        return _error(error.status, str(error))
+        return error.status, str(error)
     if isinstance(error, HTTPException):
-        return _error(error.status_code, error.detail)
+        return error.status_code, error.detail
     if isinstance(error, RequestValidationError):
         # The input is left out: it may be a secret.
-        return _error(422, "; ".join(f"{'.'.join(map(str, found['loc']))}: {found['msg']}" for found in error.errors()))
+        return 422, "; ".join(f"{'.'.join(map(str, found['loc']))}: {found['msg']}" for found in error.errors())
     if isinstance(error, UnicodeEncodeError):
-        return _error(422, "the request holds text that is not valid Unicode")
-    return _error(503, f"the state database failed: {error}")
+        return 422, "the request holds text that is not valid Unicode"
+    return 503, f"the state database failed: {error}"
 
 
-class _BodyLimit:
-    def __init__(self, app: Callable[..., Awaitable[None]]) -> None:
-        self._app = app
-
-    async def __call__(self, scope: MutableMapping[str, Any], receive: Callable[[], Awaitable[Any]], send: Any) -> None:
-        received = 0
-
-        async def counted() -> Any:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            if received > LARGEST_BODY:
-                raise HTTPException(413, f"the request is over the limit of {LARGEST_BODY >> 20} MB")
-            return message
-
-        await self._app(scope, counted, send)
+async def _explain(_: Request, error: Exception) -> Response:
+    status, message = _described(error)
+    body = {"error": message.encode(errors="backslashreplace").decode(), **getattr(error, "details", {})}
+    return JSONResponse(body, status, getattr(error, "headers", None))
 
 
 def create(services: Services) -> FastAPI:
-    app = FastAPI(title="appliance", version="1", openapi_url="/v1/openapi.json", docs_url=None, redoc_url=None)
+    list(route_table())
+    app = FastAPI(title="appliance", version="1", openapi_url=None, redirect_slashes=False)
     app.state.services = services
-    app.add_middleware(_BodyLimit)
+    app.add_middleware(Reception, services=services)
     for kind in (ApplianceError, HTTPException, RequestValidationError, UnicodeEncodeError, sqlite3.OperationalError):
         app.add_exception_handler(kind, _explain)
-    for module in (workspaces, people, credentials, policy, approvals, repos, models):
-        app.include_router(module.router, prefix="/v1/orgs")
-    app.include_router(github.router, prefix="/v1")
-
-    @app.get("/v1/status")
-    def status(app: App) -> health.Health:
-        return health.check(app)
-
+    for prefix, router in ROUTERS:
+        app.include_router(router, prefix=prefix)
     return app

@@ -6,8 +6,8 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from appliance.durations import parse_duration
-from appliance.errors import Invalid
-from daemons.control.api.common import App, Body, Caller, OrgName, moment
+from appliance.errors import Forbidden, Invalid
+from daemons.control.api.common import Admin, App, Body, OrgName, SignedIn, moment
 from daemons.control.git import checks
 from daemons.control.inbox import Request
 from daemons.control.refusals import Reach
@@ -56,20 +56,26 @@ def _view(app: App, request: Request) -> RequestView:
 
 
 @router.get("/{org}/approvals")
-def list_requests(app: App, org: OrgName, decided: bool = False) -> list[RequestView]:
+def list_requests(app: App, caller: SignedIn, org: OrgName, decided: bool = False) -> list[RequestView]:
     """Those that are pending, and with `decided` those of the last week too."""
     orgs = app.context.directory.orgs(org)
-    return [_view(app, request) for found in orgs for request in app.inbox.requests(found, only_pending=not decided)]
+    requests = (request for found in orgs for request in app.inbox.requests(found, only_pending=not decided))
+    return [_view(app, request) for request in requests if caller.oversees or request.requester_id == caller.member_id]
 
 
 @router.get("/{org}/approvals/{request_id}")
-def show_request(app: App, org: OrgName, request_id: str) -> RequestDetail:
+def show_request(app: App, caller: SignedIn, org: OrgName, request_id: str) -> RequestDetail:
     request = app.inbox.get(app.context.directory.orgs(org), request_id)
-    return RequestDetail(**_view(app, request).model_dump(), detail=app.push_checks.detail(request))
+    own = caller.member_id is not None and request.requester_id == caller.member_id
+    if not (own or caller.oversees):
+        raise Forbidden(f"{request.id} is another member's request")
+    # A diff is source code, which an auditor has no need of.
+    detail = app.push_checks.detail(request) if own or caller.administers else None
+    return RequestDetail(**_view(app, request).model_dump(), detail=detail)
 
 
 @router.post("/{org}/approvals/{request_id}/allow")
-def allow_request(app: App, caller: Caller, org: OrgName, request_id: str, body: Grant) -> Granted:
+def allow_request(app: App, caller: Admin, org: OrgName, request_id: str, body: Grant) -> Granted:
     request = app.inbox.get(app.context.directory.orgs(org), request_id)
     if request.kind == checks.KIND:
         if (body.scope, body.duration, body.port) != ("workspace", None, None):
@@ -81,6 +87,6 @@ def allow_request(app: App, caller: Caller, org: OrgName, request_id: str, body:
 
 
 @router.post("/{org}/approvals/{request_id}/deny", status_code=204)
-def deny_request(app: App, caller: Caller, org: OrgName, request_id: str) -> None:
+def deny_request(app: App, caller: Admin, org: OrgName, request_id: str) -> None:
     app.inbox.close(caller, app.inbox.get(app.context.directory.orgs(org), request_id), "denied")
     app.context.journal.settle()

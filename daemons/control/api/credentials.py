@@ -6,10 +6,11 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field, SecretStr
 
 from appliance.approvals import parse_webhook
-from appliance.errors import Invalid
-from appliance.names import LARGEST_CREDENTIAL, PROXY_CREDENTIAL, WEBHOOK_CREDENTIAL, parse_name
+from appliance.errors import Forbidden, Invalid
+from appliance.names import GIT_CREDENTIAL_PREFIX, LARGEST_CREDENTIAL, PROXY_CREDENTIAL, WEBHOOK_CREDENTIAL, parse_name
 from appliance.wire import hostd
-from daemons.control.api.common import App, Body, Caller, OrgName, moment
+from daemons.control.api.common import Admin, App, Body, OrgName, Overseer, moment
+from daemons.control.identity.accounts import Caller
 from daemons.control.model import keys
 
 router = APIRouter(tags=["credentials"])
@@ -30,6 +31,13 @@ class Stored(BaseModel):
     unchecked: str | None = Field(description="Why a model provider could not say whether it takes the key.")
 
 
+def _credential_name(caller: Caller, written: str) -> str:
+    name = parse_name(written, "credential")
+    if name.startswith(GIT_CREDENTIAL_PREFIX) and not caller.operator:
+        raise Forbidden("a git host's token is the operator's to change, with `appliance repo bind`")
+    return name
+
+
 def _checked(name: str, written: str) -> bytes:
     value = written.removeprefix("\ufeff").strip().replace("\r\n", "\n").encode()
     if not value or len(value) > LARGEST_CREDENTIAL:
@@ -42,7 +50,7 @@ def _checked(name: str, written: str) -> bytes:
 
 
 @router.get("/{org}/credentials")
-def list_credentials(app: App, org: OrgName) -> list[CredentialView]:
+def list_credentials(app: App, _: Overseer, org: OrgName) -> list[CredentialView]:
     return [
         CredentialView(org=found.name, name=name, updated=moment(updated))
         for found in app.context.directory.orgs(org)
@@ -51,8 +59,8 @@ def list_credentials(app: App, org: OrgName) -> list[CredentialView]:
 
 
 @router.put("/{org}/credentials/{name}")
-def set_credential(app: App, caller: Caller, org: OrgName, name: str, body: NewValue) -> Stored:
-    found, name = app.context.directory.org(org), parse_name(name, "credential")
+def set_credential(app: App, caller: Admin, org: OrgName, name: str, body: NewValue) -> Stored:
+    found, name = app.context.directory.org(org), _credential_name(caller, name)
     value = _checked(name, body.value.get_secret_value())
     unchecked = keys.check(app.context, caller, found, name, value)
     changed = app.context.tell_hostd(hostd.SetCredential(hostd.Org(found.id, found.name), caller.name, name, value))
@@ -61,7 +69,7 @@ def set_credential(app: App, caller: Caller, org: OrgName, name: str, body: NewV
 
 
 @router.delete("/{org}/credentials/{name}", status_code=204)
-def remove_credential(app: App, caller: Caller, org: OrgName, name: str) -> None:
-    found, name = app.context.directory.org(org), parse_name(name, "credential")
+def remove_credential(app: App, caller: Admin, org: OrgName, name: str) -> None:
+    found, name = app.context.directory.org(org), _credential_name(caller, name)
     keys.remove(app.context, caller, found, name)
     app.context.journal.settle()

@@ -10,7 +10,7 @@ from appliance.errors import ApplianceError, Invalid
 from appliance.git.app import NEEDED, USEFUL, lacking
 from appliance.git.names import parse_git_host
 from appliance.wire import hostd
-from daemons.control.api.common import App, Body, Caller
+from daemons.control.api.common import App, Body, Operator
 
 router = APIRouter(tags=["git"])
 
@@ -81,7 +81,7 @@ def _view(app: App, host: str, found: hostd.App) -> AppView:
 
 
 @router.get("/github")
-def list_apps(app: App) -> list[AppView]:
+def list_apps(app: App, _: Operator) -> list[AppView]:
     """Each host is asked afresh."""
     views = []
     for host, app_id in app.git_hosts.apps().items():
@@ -93,7 +93,7 @@ def list_apps(app: App) -> list[AppView]:
 
 
 @router.put("/github/{host}")
-def connect_app(app: App, caller: Caller, host: str, body: NewApp) -> AppView:
+def connect_app(app: App, caller: Operator, host: str, body: NewApp) -> AppView:
     """An App that GitHub does not accept, or that lacks a permission, replaces nothing."""
     request = hostd.StageApp(parse_git_host(host), caller.name)
     if body.code and not (body.app_id or body.key):
@@ -106,5 +106,5 @@ def connect_app(app: App, caller: Caller, host: str, body: NewApp) -> AppView:
 
 
 @router.delete("/github/{host}", status_code=204)
-def disconnect_app(app: App, caller: Caller, host: str) -> None:
+def disconnect_app(app: App, caller: Operator, host: str) -> None:
     app.git_hosts.disconnect(caller, parse_git_host(host))

@@ -7,13 +7,13 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from appliance.config import Endpoint
-from appliance.errors import Invalid
-from appliance.names import MODEL_CREDENTIAL_PREFIX, PROVIDER_CREDENTIALS, parse_name
+from appliance.errors import Forbidden, Invalid
+from appliance.names import MODEL_CREDENTIAL_PREFIX, PROVIDER_CREDENTIALS, parse_email, parse_name
 from appliance.policy.endpoints import parse_endpoint_name, parse_endpoint_url
 from appliance.policy.spend import GROUPS, Heading, Totals, parse_question
 from appliance.wire import hostd
 from appliance.wire.model import MODEL, ReportUsage, Restored, RestoreUsage, UsageReport
-from daemons.control.api.common import App, Body, Caller, OrgName
+from daemons.control.api.common import Admin, App, Body, Operator, OrgName, SignedIn, Worker, visible_workspace
 from daemons.control.model import clients, endpoints, keys
 
 router = APIRouter(tags=["models"])
@@ -34,7 +34,7 @@ class ProviderView(BaseModel):
 
 
 @router.get("/{org}/model/providers")
-def list_providers(app: App, org: OrgName) -> list[ProviderView]:
+def list_providers(app: App, _: SignedIn, org: OrgName) -> list[ProviderView]:
     views = []
     for found in app.context.directory.orgs(org):
         stored = app.context.ask_hostd(hostd.ListCredentials(found.id), hostd.Credentials).updated
@@ -55,27 +55,28 @@ def list_providers(app: App, org: OrgName) -> list[ProviderView]:
 
 
 @router.put("/{org}/model/endpoints/{name}")
-def add_endpoint(app: App, caller: Caller, org: OrgName, name: str, body: NewEndpoint) -> ProviderView:
+def add_endpoint(app: App, caller: Admin, org: OrgName, name: str, body: NewEndpoint) -> ProviderView:
     endpoint = Endpoint(parse_endpoint_name(name), parse_endpoint_url(body.url), (body.priced_as or "").lower() or None)
     endpoints.add(app.context, caller, app.context.directory.org(org), endpoint)
-    return next(view for view in list_providers(app, org) if view.name == endpoint.name)
+    return next(view for view in list_providers(app, caller, org) if view.name == endpoint.name)
 
 
 @router.delete("/{org}/model/endpoints/{name}", status_code=204)
-def remove_endpoint(app: App, caller: Caller, org: OrgName, name: str) -> None:
+def remove_endpoint(app: App, caller: Admin, org: OrgName, name: str) -> None:
     """Its calls are cut, and its key is removed."""
     endpoints.remove(app.context, caller, app.context.directory.org(org), parse_name(name, "endpoint"))
 
 
 @router.post("/{org}/workspaces/{name}/model-key", status_code=204)
-def rotate_key(app: App, caller: Caller, org: OrgName, name: str) -> None:
+def rotate_key(app: App, caller: Worker, org: OrgName, name: str) -> None:
     """The old key stops working at once. Commands that start afterwards get the new one."""
-    keys.rotate(app.context, app.workspaces, caller, app.context.directory.workspace(org, name))
+    keys.rotate(app.context, app.workspaces, caller, visible_workspace(app, caller, org, name))
 
 
 @router.get("/{org}/model/usage")
 def report_usage(
     app: App,
+    caller: SignedIn,
     org: OrgName,
     by: Annotated[str | None, Query(description=f"Any of {', '.join(GROUPS)}, parted by commas.")] = None,
     since: Annotated[str | None, Query(description="A day, or a time ago like 7d. By default, the 1st.")] = None,
@@ -83,7 +84,10 @@ def report_usage(
     member: str | None = None,
     workspace: str | None = None,
 ) -> list[dict[str, str | int | float]]:
-    """Members and workspaces that have been removed are still reported."""
+    """Members and workspaces that have been removed are still reported. A member sees only their own use."""
+    if not caller.oversees and member is not None and parse_email(member) != caller.name:
+        raise Forbidden("only an admin or an auditor can see another member's usage")
+    member = member if caller.oversees else caller.name
     question = parse_question(by, since, until, member, workspace)
     return [
         {"org": found.name, **row}
@@ -97,7 +101,7 @@ class RecordedUsage(Body):
 
 
 @router.post("/{org}/model/usage/restore")
-def restore_usage(app: App, org: OrgName, body: RecordedUsage) -> int:
+def restore_usage(app: App, _: Operator, org: OrgName, body: RecordedUsage) -> int:
     """Raises the proxy's ledger to the record's totals, and never lowers it. Returns how many calls it lacked."""
     found = app.context.directory.org(org)
     if any(heading.org_id != found.id or not re.fullmatch(r"\d{4}-\d\d-\d\d", heading.day) for heading, _ in body.rows):

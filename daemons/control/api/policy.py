@@ -7,13 +7,15 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from appliance.durations import parse_duration
-from appliance.errors import Invalid
+from appliance.errors import Forbidden, Invalid
+from appliance.names import parse_email
 from appliance.policy.egress import Effect, Rule
 from appliance.policy.hosts import WEB_PORTS, authority, parse_host, parse_pattern, parse_patterns
 from appliance.policy.layers import TRAITS, Layers
 from appliance.policy.settings import SETTINGS
-from daemons.control.api.common import App, Body, Caller, OrgName, moment
+from daemons.control.api.common import Admin, App, Body, OrgName, Overseer, SignedIn, moment, visible_workspace
 from daemons.control.directory import Org
+from daemons.control.identity.accounts import Caller
 from daemons.control.rules import Scope
 
 router = APIRouter(tags=["policy"])
@@ -79,13 +81,17 @@ class StatedPolicy(BaseModel):
     rules: list[tuple[str, int | None, Effect, str, str, float | None]]
 
 
-def _find(app: App, org: str, member: str | None, workspace: str | None = None) -> tuple[Org, Scope]:
+def _find(app: App, caller: Caller, org: str, member: str | None, workspace: str | None = None) -> tuple[Org, Scope]:
     directory = app.context.directory
     if member is not None and workspace is not None:
         raise Invalid("name a member or a workspace, not both")
     if workspace is not None:
-        found = directory.workspace(org, workspace)
+        found = visible_workspace(app, caller, org, workspace)
         return directory.org_of(found.org_id), Scope(directory.owner(found), found)
+    if not caller.oversees:
+        if member is not None and parse_email(member) != caller.name:
+            raise Forbidden("only an admin or an auditor can see another member's policy")
+        member = caller.name
     if member is not None:
         person = directory.member(org, member)
         return directory.org_of(person.org_id), Scope(person)
@@ -98,8 +104,10 @@ def _rule_view(rule: Rule) -> RuleView:
 
 
 @router.get("/{org}/policy")
-def show_policy(app: App, org: OrgName, member: str | None = None, workspace: str | None = None) -> PolicyView:
-    found, scope = _find(app, org, member, workspace)
+def show_policy(
+    app: App, caller: SignedIn, org: OrgName, member: str | None = None, workspace: str | None = None
+) -> PolicyView:
+    found, scope = _find(app, caller, org, member, workspace)
     layers = app.context.models.layers(found, scope.member, scope.workspace)
     return PolicyView(
         org=found.name,
@@ -114,7 +122,7 @@ def show_policy(app: App, org: OrgName, member: str | None = None, workspace: st
 @router.put("/{org}/policy/settings/{key}")
 def set_setting(
     app: App,
-    caller: Caller,
+    caller: Admin,
     org: OrgName,
     key: str,
     body: NewValue,
@@ -122,24 +130,26 @@ def set_setting(
     workspace: str | None = None,
 ) -> PolicyView:
     """Returns once every running workspace is under the new value."""
-    found, scope = _find(app, org, member, workspace)
+    found, scope = _find(app, caller, org, member, workspace)
     app.settings.change(caller, found, scope.member, key, body.value, scope.workspace)
-    return show_policy(app, org, member, workspace)
+    return show_policy(app, caller, org, member, workspace)
 
 
 @router.delete("/{org}/policy/settings/{key}")
 def unset_setting(
-    app: App, caller: Caller, org: OrgName, key: str, member: str | None = None, workspace: str | None = None
+    app: App, caller: Admin, org: OrgName, key: str, member: str | None = None, workspace: str | None = None
 ) -> PolicyView:
-    found, scope = _find(app, org, member, workspace)
+    found, scope = _find(app, caller, org, member, workspace)
     app.settings.change(caller, found, scope.member, key, None, scope.workspace)
-    return show_policy(app, org, member, workspace)
+    return show_policy(app, caller, org, member, workspace)
 
 
 @router.get("/{org}/policy/explain")
-def explain(app: App, org: OrgName, host: str, member: str | None = None, workspace: str | None = None) -> Explanation:
+def explain(
+    app: App, caller: SignedIn, org: OrgName, host: str, member: str | None = None, workspace: str | None = None
+) -> Explanation:
     """The name is not resolved: whether its address is a private one shows only when it is dialled."""
-    found, scope = _find(app, org, member, workspace)
+    found, scope = _find(app, caller, org, member, workspace)
     pattern, policies = parse_pattern(host), app.context.policies
     name = parse_host(pattern.host)
     port = pattern.port or WEB_PORTS[not host.strip().lower().startswith("http://")]
@@ -149,7 +159,7 @@ def explain(app: App, org: OrgName, host: str, member: str | None = None, worksp
 
 
 @router.get("/{org}/policy/stated")
-def stated_policy(app: App, org: OrgName) -> StatedPolicy:
+def stated_policy(app: App, _: Overseer, org: OrgName) -> StatedPolicy:
     context = app.context
     found = context.directory.org(org)
     members = context.directory.members(found)
@@ -169,14 +179,18 @@ def stated_policy(app: App, org: OrgName) -> StatedPolicy:
 
 
 @router.get("/{org}/egress/rules")
-def list_rules(app: App, org: OrgName) -> list[RuleView]:
-    return [_rule_view(rule) for rule in app.context.policies.compiled(app.context.directory.org(org)).rules]
+def list_rules(app: App, caller: SignedIn, org: OrgName) -> list[RuleView]:
+    """A member sees the organisation's, their own and their workspaces'."""
+    found = app.context.directory.org(org)
+    own = {"", caller.member_id, *(each.id for each in app.context.directory.workspaces(found) if caller.owns(each))}
+    rules = app.context.policies.compiled(found).rules
+    return [_rule_view(rule) for rule in rules if caller.oversees or rule.scope in own]
 
 
 @router.post("/{org}/egress/rules", status_code=201)
-def add_rules(app: App, caller: Caller, org: OrgName, body: NewRules) -> list[RuleView]:
+def add_rules(app: App, caller: Admin, org: OrgName, body: NewRules) -> list[RuleView]:
     """All are added, or none. One that already stands for good is not given an end."""
-    found, scope = _find(app, org, body.member, body.workspace)
+    found, scope = _find(app, caller, org, body.member, body.workspace)
     seconds = None if body.duration is None else parse_duration(body.duration)
     rules = scope.rules(body.effect, parse_patterns(body.hosts, body.effect == "allow"), seconds)
     in_force = app.rules.add(caller, found, rules, scope)
@@ -185,20 +199,20 @@ def add_rules(app: App, caller: Caller, org: OrgName, body: NewRules) -> list[Ru
 
 
 @router.post("/{org}/egress/rules/remove")
-def remove_rules(app: App, caller: Caller, org: OrgName, body: RuleTargets) -> Removed:
+def remove_rules(app: App, caller: Admin, org: OrgName, body: RuleTargets) -> Removed:
     """Returns once the connections that the rules allowed are closed."""
-    found, scope = _find(app, org, body.member, body.workspace)
+    found, scope = _find(app, caller, org, body.member, body.workspace)
     patterns = parse_patterns(body.hosts, allowing=False)
     return Removed(notes=app.rules.remove(caller, found, scope if scope.id else None, body.effect, patterns))
 
 
 @router.put("/{org}/egress/presets/{name}", status_code=204)
-def enable_preset(app: App, caller: Caller, org: OrgName, name: str) -> None:
+def enable_preset(app: App, caller: Admin, org: OrgName, name: str) -> None:
     found = app.context.directory.org(org)
     app.rules.set_preset(caller, found, name, True)
     app.refusals.close_settled(found)
 
 
 @router.delete("/{org}/egress/presets/{name}", status_code=204)
-def disable_preset(app: App, caller: Caller, org: OrgName, name: str) -> None:
+def disable_preset(app: App, caller: Admin, org: OrgName, name: str) -> None:
     app.rules.set_preset(caller, app.context.directory.org(org), name, False)

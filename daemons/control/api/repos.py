@@ -9,7 +9,7 @@ from appliance.git.names import Repository, parse_account, parse_repository, sho
 from appliance.git.survey import ALWAYS_WATCHED
 from appliance.names import LARGEST_CREDENTIAL
 from appliance.policy.git import CHECKS, Command, Grant
-from daemons.control.api.common import App, Body, Caller, OrgName
+from daemons.control.api.common import Admin, App, Body, Operator, OrgName, SignedIn
 from daemons.control.directory import Member, Org
 from daemons.control.git.grants import RuleKind, parse_rule_name
 
@@ -78,7 +78,7 @@ class GateView(BaseModel):
 
 
 @router.get("/{org}/repo-owners")
-def list_bindings(app: App, org: OrgName) -> list[BindingView]:
+def list_bindings(app: App, _: SignedIn, org: OrgName) -> list[BindingView]:
     return [
         BindingView(
             owner=shortened(row.account), org=found.name, credential="token" if row.github_id is None else "App"
@@ -89,7 +89,7 @@ def list_bindings(app: App, org: OrgName) -> list[BindingView]:
 
 
 @router.post("/{org}/repo-owners", status_code=201)
-def bind_owner(app: App, caller: Caller, org: OrgName, body: NewBinding) -> BindingView:
+def bind_owner(app: App, caller: Operator, org: OrgName, body: NewBinding) -> BindingView:
     """Again for the same organisation, it replaces the token and keeps the grants."""
     found, token = app.context.directory.org(org), None
     if body.token is not None:
@@ -101,7 +101,7 @@ def bind_owner(app: App, caller: Caller, org: OrgName, body: NewBinding) -> Bind
 
 
 @router.post("/{org}/repo-owners/remove", status_code=204)
-def unbind_owner(app: App, caller: Caller, org: OrgName, body: Owner) -> None:
+def unbind_owner(app: App, caller: Operator, org: OrgName, body: Owner) -> None:
     app.git_hosts.unbind(caller, app.context.directory.orgs(org), *parse_account(body.owner))
 
 
@@ -123,12 +123,13 @@ def _find(app: App, org: str, body: Repositories) -> tuple[Org, list[Repository]
 
 
 @router.get("/{org}/repos")
-def list_grants(app: App, org: OrgName) -> list[GrantView]:
-    return [view for found in app.context.directory.orgs(org) for view in _grant_views(app, found)]
+def list_grants(app: App, caller: SignedIn, org: OrgName) -> list[GrantView]:
+    views = (view for found in app.context.directory.orgs(org) for view in _grant_views(app, found))
+    return [view for view in views if caller.oversees or view.member in (None, caller.name)]
 
 
 @router.post("/{org}/repos")
-def grant_repositories(app: App, caller: Caller, org: OrgName, body: NewGrant) -> list[GrantView]:
+def grant_repositories(app: App, caller: Admin, org: OrgName, body: NewGrant) -> list[GrantView]:
     """Returns every grant of these repositories. A member has what their own and everyone's give together."""
     if not body.write and (body.rewrite or body.workflows):
         raise Invalid("a read-only grant can allow neither rewriting nor workflows")
@@ -138,7 +139,7 @@ def grant_repositories(app: App, caller: Caller, org: OrgName, body: NewGrant) -
 
 
 @router.post("/{org}/repos/remove")
-def revoke_repositories(app: App, caller: Caller, org: OrgName, body: Repositories) -> list[GrantView]:
+def revoke_repositories(app: App, caller: Admin, org: OrgName, body: Repositories) -> list[GrantView]:
     """Returns the grants that are left, once the transfers that the others allowed are cut."""
     found, repositories, member = _find(app, org, body)
     app.grants.revoke(caller, found, repositories, member)
@@ -146,7 +147,7 @@ def revoke_repositories(app: App, caller: Caller, org: OrgName, body: Repositori
 
 
 @router.get("/{org}/gate")
-def show_gate(app: App, org: OrgName) -> GateView:
+def show_gate(app: App, _: SignedIn, org: OrgName) -> GateView:
     found = app.context.directory.org(org)
     layers, rules = app.context.policies.layers(found), app.context.git.rules(found)
     return GateView(
@@ -163,7 +164,7 @@ def show_gate(app: App, org: OrgName) -> GateView:
 
 
 @router.post("/{org}/gate/rules")
-def add_gate_rule(app: App, caller: Caller, org: OrgName, body: NewRule) -> GateView:
+def add_gate_rule(app: App, caller: Admin, org: OrgName, body: NewRule) -> GateView:
     line, seconds = (body.command or "").replace("\r\n", "\n").strip(), parse_duration(body.timeout)
     if bool(line) != (body.kind == "command") or "\0" in line:
         raise Invalid("a command needs a name and a command line, and the other rules take a pattern alone")
@@ -171,11 +172,11 @@ def add_gate_rule(app: App, caller: Caller, org: OrgName, body: NewRule) -> Gate
         raise Invalid(f"a command may run for at most {LONGEST_COMMAND_SECONDS // 60} minutes")
     name, command = parse_rule_name(body.kind, body.name), Command(line, seconds) if line else None
     app.grants.set_rule(caller, app.context.directory.org(org), body.kind, name, True, command)
-    return show_gate(app, org)
+    return show_gate(app, caller, org)
 
 
 @router.post("/{org}/gate/rules/remove")
-def remove_gate_rule(app: App, caller: Caller, org: OrgName, body: Rule) -> GateView:
+def remove_gate_rule(app: App, caller: Admin, org: OrgName, body: Rule) -> GateView:
     name = parse_rule_name(body.kind, body.name)
     app.grants.set_rule(caller, app.context.directory.org(org), body.kind, name, False, None)
-    return show_gate(app, org)
+    return show_gate(app, caller, org)

@@ -1,6 +1,7 @@
 """Routes for workspaces."""
 
 import signal
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 
@@ -9,14 +10,15 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from appliance.addresses import workspace_address
-from appliance.errors import ApplianceError, Conflict
+from appliance.errors import ApplianceError, Conflict, Forbidden
 from appliance.git.names import Repository, parse_repository
-from appliance.names import parse_name
+from appliance.names import parse_email, parse_name
 from appliance.text import inert
 from appliance.wire import hostd
 from appliance.wire.commands import Command
-from daemons.control.api.common import App, Body, Caller, OrgName, moment
-from daemons.control.directory import Actor, Workspace
+from daemons.control.api.common import App, Body, OrgName, SignedIn, Worker, moment, visible_workspace
+from daemons.control.directory import ANY_ORG, Actor, Member, Org, Workspace
+from daemons.control.identity.accounts import Caller
 
 router = APIRouter(tags=["workspaces"])
 
@@ -85,24 +87,26 @@ def _running(app: App) -> dict[str, hostd.Running] | None:
 
 
 @router.get("/{org}/workspaces")
-def list_workspaces(app: App, org: OrgName) -> list[WorkspaceView]:
+def list_workspaces(app: App, caller: SignedIn, org: OrgName) -> list[WorkspaceView]:
     directory, running = app.context.directory, _running(app)
     return [
-        _view(app, workspace, running) for found in directory.orgs(org) for workspace in directory.workspaces(found)
+        _view(app, workspace, running)
+        for found in directory.orgs(org)
+        for workspace in directory.workspaces(found)
+        if caller.sees(workspace)
     ]
 
 
 @router.post("/{org}/workspaces", status_code=201)
-async def create_workspace(app: App, caller: Caller, org: OrgName, body: NewWorkspace) -> WorkspaceView:
+async def create_workspace(app: App, caller: Worker, org: OrgName, body: NewWorkspace) -> WorkspaceView:
     """Returns once the workspace can run a command. If the repository cannot be cloned, there is no workspace."""
     return await to_thread.run_sync(_create, app, caller, org, body, limiter=_COMMAND_THREADS if body.repo else None)
 
 
-def _create(app: App, caller: Actor, org: str, body: NewWorkspace) -> WorkspaceView:
-    directory, name = app.context.directory, parse_name(body.name, "workspace")
+def _create(app: App, caller: Caller, org: str, body: NewWorkspace) -> WorkspaceView:
+    name = parse_name(body.name, "workspace")
     repository = None if body.repo is None else parse_repository(body.repo)
-    owner = None if body.owner is None else directory.member(org, body.owner)
-    found = directory.org_of(owner.org_id) if owner else directory.org(org)
+    found, owner = _home(app, caller, org, body.owner)
     workspace = app.workspaces.create(caller, found, name, owner)
     try:
         if repository:
@@ -111,6 +115,18 @@ def _create(app: App, caller: Actor, org: str, body: NewWorkspace) -> WorkspaceV
         app.workspaces.remove(caller, workspace)
         raise Conflict(f"{name} was not created, because {error}") from error
     return _view(app, workspace)
+
+
+def _home(app: App, caller: Caller, org: str, email: str | None) -> tuple[Org, Member | None]:
+    """With no owner named it is the caller's, or in an organisation that is not theirs, the operators'."""
+    directory = app.context.directory
+    if email is not None and parse_email(email) != caller.name and not caller.administers:
+        raise Forbidden("only an admin can create a workspace for someone else")
+    if email is not None:
+        owner = directory.member(org, email)
+        return directory.org_of(owner.org_id), owner
+    found = caller.org if caller.org and org == ANY_ORG else directory.org(org)
+    return found, caller.member if caller.org and caller.org.id == found.id else None
 
 
 def _clone(caller: Actor, workspace: Workspace, repository: Repository) -> None:
@@ -122,37 +138,40 @@ def _clone(caller: Actor, workspace: Workspace, repository: Repository) -> None:
 
 
 @router.get("/{org}/workspaces/{name}")
-def show_workspace(app: App, org: OrgName, name: str) -> WorkspaceView:
-    return _view(app, app.context.directory.workspace(org, name), _running(app))
+def show_workspace(app: App, caller: SignedIn, org: OrgName, name: str) -> WorkspaceView:
+    return _view(app, visible_workspace(app, caller, org, name), _running(app))
 
 
 @router.post("/{org}/workspaces/{name}/start")
-def start_workspace(app: App, caller: Caller, org: OrgName, name: str) -> WorkspaceView:
-    return _view(app, app.workspaces.start(caller, app.context.directory.workspace(org, name)))
+def start_workspace(app: App, caller: Worker, org: OrgName, name: str) -> WorkspaceView:
+    return _view(app, app.workspaces.start(caller, visible_workspace(app, caller, org, name)))
 
 
 @router.post("/{org}/workspaces/{name}/stop")
-def stop_workspace(app: App, caller: Caller, org: OrgName, name: str) -> WorkspaceView:
-    return _view(app, app.workspaces.stop(caller, app.context.directory.workspace(org, name)))
+def stop_workspace(app: App, caller: Worker, org: OrgName, name: str) -> WorkspaceView:
+    return _view(app, app.workspaces.stop(caller, visible_workspace(app, caller, org, name)))
 
 
 @router.delete("/{org}/workspaces/{name}", status_code=204)
-def remove_workspace(app: App, caller: Caller, org: OrgName, name: str) -> None:
-    app.workspaces.remove(caller, app.context.directory.workspace(org, name))
+def remove_workspace(app: App, caller: Worker, org: OrgName, name: str) -> None:
+    app.workspaces.remove(caller, visible_workspace(app, caller, org, name))
 
 
 @router.post("/{org}/workspaces/{name}/exec")
-async def run_command(app: App, caller: Caller, org: OrgName, name: str, body: NewCommand) -> CommandResult:
+async def run_command(app: App, caller: Worker, org: OrgName, name: str, body: NewCommand) -> CommandResult:
     """Run a command to its end, and return up to 16 MB of each stream."""
 
     def run() -> CommandResult:
-        workspace = app.context.directory.workspace(org, name)
-        return _capture(hostd.Exec(workspace.id, caller.name, body.command, body.env), body)
+        workspace = visible_workspace(app, caller, org, name)
+        if caller.session:
+            app.entrances.enter(caller, workspace, "stream")
+        request = hostd.Exec(workspace.id, caller.name, body.command, body.env)
+        return _capture(request, body, lambda: app.entrances.require_still(caller, workspace, "stream"))
 
     return await to_thread.run_sync(run, limiter=_COMMAND_THREADS)
 
 
-def _capture(request: hostd.Exec, body: NewCommand) -> CommandResult:
+def _capture(request: hostd.Exec, body: NewCommand, still: Callable[[], None] | None = None) -> CommandResult:
     stdout, stderr, stdin = bytearray(), bytearray(), body.stdin.encode()
 
     def keep(output: bytearray, data: bytes) -> None:
@@ -165,11 +184,13 @@ def _capture(request: hostd.Exec, body: NewCommand) -> CommandResult:
     with Command(request) as command:
         command.feed([stdin])
         try:
-            exited = command.follow([lambda data: keep(stdout, data), lambda data: keep(stderr, data)], body.timeout)
+            exited = command.follow(
+                [lambda data: keep(stdout, data), lambda data: keep(stderr, data)], body.timeout, still
+            )
         except TimeoutError:
             command.signal(signal.SIGKILL)
             raise Conflict(f"the command was killed after {body.timeout:g} seconds; `timeout` sets that") from None
-        except Conflict:
+        except ApplianceError:
             command.signal(signal.SIGKILL)
             raise
     errors = stderr.decode(errors="replace") + exited.problem

@@ -1,0 +1,1 @@
+"""The front door's logic that needs no socket."""
