@@ -62,6 +62,18 @@ storage:
   # Default: what it is now, or at first half the free disk, up to 200G. Sizes take K, M, G or T, in powers of 1024.
   # pool_size: 100G
 
+record:
+  # Disk space that is set aside for each organisation's events, for when the disk is otherwise full.
+  reserve: 64M
+
+  # Drop events once they are this old: at least 32d. Default: nothing is ever dropped.
+  # retention: 400d
+
+  # Collectors that get every event: syslog over TLS, or a webhook. Default: nothing leaves the host.
+  # forward:
+  #   siem: tls://siem.example.com:6514
+  #   lake: https://logs.example.com/ingest
+
 # What each workspace may use.
 workspaces:
   memory: 4G

@@ -71,6 +71,14 @@ class Door(msgspec.Struct, frozen=True, kw_only=True):
     """The addresses or ranges of a proxy that ends TLS on port 443. Only its forwarded headers are believed."""
 
 
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    reserve_bytes: int = 64 * MIB
+    """For each chain."""
+    retention_days: int | None = None
+    forward: dict[str, str] = {}
+    """Each collector's address, by the operator's name for it."""
+
+
 class HostConfig(msgspec.Struct, frozen=True, kw_only=True):
     domain: str = "appliance.localhost"
     organisations: list[PinnedOrganisation] = []
@@ -79,6 +87,7 @@ class HostConfig(msgspec.Struct, frozen=True, kw_only=True):
     network: Network = Network()
     limits: Limits = Limits()
     pool_bytes: int = 4 * GIB
+    record: Record = Record()
     model_prices: dict[str, Price] = {}
     door: Door = Door()
 

@@ -33,6 +33,7 @@ def host_config(settings: Settings, pool_bytes: int, registries: dict[str, Regis
         network=msgspec.structs.replace(settings.network, private_hosts=private),
         limits=settings.limits,
         pool_bytes=pool_bytes,
+        record=settings.record,
         model_prices=settings.model_prices,
         door=Door() if settings.domain.endswith(".localhost") else Door(listen=["*"], https_port=443, http_port=80),
     )

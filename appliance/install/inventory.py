@@ -11,7 +11,7 @@ import msgspec
 from appliance.config import GIB, MIB, Limits, Network, PinnedMember, PinnedOrganisation
 from appliance.document import Value, load_document, read_limited
 from appliance.errors import Invalid, Unavailable
-from appliance.install import models, presets, values
+from appliance.install import models, presets, record, values
 from appliance.install.host.layout import REMEMBERED_SETTINGS
 from appliance.install.settings import CredentialFile, Inventory, Settings
 from appliance.names import LARGEST_CREDENTIAL, parse_email, parse_name
@@ -52,7 +52,17 @@ def remembered_inventory(path: Path = REMEMBERED_SETTINGS) -> Inventory:
 
 def _inventory(document: Value) -> Inventory:
     top = document.fields(
-        "hosts", "domain", "organisations", "network", "storage", "workspaces", "egress", "mirrors", "models", "harden"
+        "hosts",
+        "domain",
+        "organisations",
+        "network",
+        "storage",
+        "workspaces",
+        "egress",
+        "mirrors",
+        "models",
+        "record",
+        "harden",
     )
     stated: dict[str, Any] = {}
     credentials: list[CredentialFile] = []
@@ -64,6 +74,8 @@ def _inventory(document: Value) -> Inventory:
         stated["network"], stated["extra_cas"] = _network(top["network"])
     if "storage" in top and (size := top["storage"].fields("pool_size").get("pool_size")):
         stated["pool_bytes"] = size.parse(partial(values.parse_size, least=4 * GIB))
+    if "record" in top:
+        stated["record"] = record.settings(top["record"])
     if "workspaces" in top:
         limits = top["workspaces"].fields(*_LIMITS).items()
         stated["limits"] = Limits(**{_LIMITS[key][0]: value.parse(_LIMITS[key][1]) for key, value in limits})

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from appliance.config import HostConfig, Limits, Network, PinnedOrganisation, Price
+from appliance.config import HostConfig, Limits, Network, PinnedOrganisation, Price, Record
 from appliance.install.presets import ON_BY_DEFAULT
 
 THIS_MACHINE = "localhost"
@@ -18,6 +18,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     network: Network = Network()
     extra_cas: list[str] = []
     pool_bytes: int | None = None
+    record: Record = Record()
     limits: Limits = Limits()
     presets: dict[str, list[str]] = {}
     default_presets: list[str] = msgspec.field(default_factory=lambda: list(ON_BY_DEFAULT))

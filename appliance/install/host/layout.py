@@ -16,5 +16,6 @@ LOGS = Path("/var/log/appliance")
 INSTALLER_CACHE = Path("/var/cache/appliance")
 
 SERVICE_USERS = tuple(
-    f"appliance-{name}" for name in ("control", "audit", "dns", "egress", "git", "model", "frontdoor", "attach")
+    f"appliance-{name}"
+    for name in ("control", "audit", "dns", "egress", "git", "model", "forward", "frontdoor", "attach")
 )

@@ -32,6 +32,8 @@
       mode: "0750"
     - path: /var/lib/appliance/audit
       owner: appliance-audit
+    - path: /var/lib/appliance/index
+      owner: appliance-audit
     - path: /var/lib/appliance/control
       owner: appliance-control
     - path: /var/lib/appliance/git

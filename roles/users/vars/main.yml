@@ -2,6 +2,7 @@
 users_names:
   - appliance-control
   - appliance-audit
+  - appliance-forward
   - appliance-dns
   - appliance-egress
   - appliance-git

@@ -1,5 +1,5 @@
 cd /var/lib/appliance
-stat --format '%a %U:%G %n' . audit checkpoints control credentials git images keys model pool pool.img \
+stat --format '%a %U:%G %n' . audit checkpoints control credentials git images index keys model pool pool.img \
     /etc/appliance/{config.json,ca-bundle.crt} /opt/appliance/tools{,/bin,/bin/appliance,/init} /run/appliance{,/audit,/control} \
     /run/appliance/supervisor /var/log/appliance
 echo "secrets: $(find credentials keys -type f -printf '%m %u:%g\n' | sort --unique)"
