@@ -83,4 +83,8 @@ class Blocked(Message):
     url: str
 
 
-Verb = Admit | Redeem | Recheck | Blocked
+class StartEditor(Message):
+    ticket: Ticket
+
+
+Verb = Admit | Redeem | Recheck | Blocked | StartEditor

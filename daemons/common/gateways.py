@@ -91,7 +91,7 @@ class Gateways:
     def connect(self) -> None:
         reactor, office = self._reactor, self.tenants.office
         office.recorder.connect()
-        stay_connected(reactor, paths.HOSTD_SOCKET, lambda: _HostdLink(self))
+        stay_connected(reactor, paths.HOSTD_SOCKET, lambda: HostdLink(self.hand_over))
         stay_connected(reactor, paths.POLICY_SOCKET, lambda: _ControlLink(self))
         every(reactor, FOLD_SECONDS, self.tenants.flush)
         reactor.callLater(hostd.RESTART_SECONDS, self._start_serving)
@@ -146,11 +146,11 @@ class Gateways:
 
 
 @implementer(IFileDescriptorReceiver)
-class _HostdLink(MessageProtocol):
+class HostdLink(MessageProtocol):
     decoder = decoder_for(hostd.Listeners)
 
-    def __init__(self, gateways: Gateways) -> None:
-        self._gateways = gateways
+    def __init__(self, hand_over: Callable[[str, list[tuple[str, socket.socket]]], None]) -> None:
+        self._hand_over = hand_over
         self._sockets: deque[socket.socket] = deque()
 
     def connectionMade(self) -> None:
@@ -160,7 +160,7 @@ class _HostdLink(MessageProtocol):
         self._sockets.append(socket.socket(fileno=descriptor))
 
     def receive(self, message: hostd.Listeners) -> None:
-        self._gateways.hand_over(message.owner_id, [(name, self._sockets.popleft()) for name in message.names])
+        self._hand_over(message.owner_id, [(name, self._sockets.popleft()) for name in message.names])
 
 
 class _ControlLink(MessageProtocol):

@@ -41,7 +41,7 @@ class Poller:
         self,
         reactor: Reactor,
         alone: Callable[[], bool] = lambda: False,
-        abandon: Callable[["Endpoint"], None] = lambda _: None,
+        abandon: Callable[["Endpoint"], object] = lambda _: None,
     ) -> None:
         self._reactor = reactor
         self._alone = alone
@@ -107,6 +107,11 @@ class Endpoint:
             (epoll.register if self._mask < 0 else epoll.modify)(self.number, mask)
             self._mask = mask
 
+    def unwatch(self) -> None:
+        if self._mask >= 0 and self.number >= 0:
+            self._poller.epoll.unregister(self.number)
+            self._mask = -1
+
     def dispatch(self, events: int) -> None:
         writable = self.on_writable if events & _WRITABLE else None
         if writable:
@@ -120,9 +125,7 @@ class Endpoint:
             self.on_broken()
         elif events & (EPOLLERR | EPOLLHUP):
             # These are reported whatever the mask says.
-            if self._mask >= 0:
-                self._poller.epoll.unregister(self.number)
-                self._mask = -1
+            self.unwatch()
         else:
             # Interest is withdrawn only when it causes a needless wake-up, which saves a system call.
             self._watch()
@@ -166,8 +169,7 @@ class Endpoint:
 
     def detach(self) -> socket.socket:
         """Give up the connection to a caller that will block on it."""
-        if self._mask >= 0:
-            self._poller.epoll.unregister(self.number)
+        self.unwatch()
         connection = self.socket.dup()
         self.close()
         return connection

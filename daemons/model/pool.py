@@ -12,7 +12,7 @@ from appliance.providers.catalogue import Provider
 from daemons.common.links import Reactor
 from daemons.common.outbound import Outbound
 from daemons.common.sockets import Endpoint, Poller
-from daemons.model.tls import TlsWire, Wire
+from daemons.common.wires import TlsWire, Wire
 from daemons.model.upstream import Link
 
 HANDSHAKE_SECONDS = 20

@@ -9,7 +9,7 @@ from appliance.protocols.http import LARGEST_HEAD
 from appliance.providers.catalogue import Provider
 from appliance.providers.routes import Route, key_headers
 from daemons.common.sockets import Endpoint
-from daemons.model.tls import Wire
+from daemons.common.wires import Wire
 
 MOST_IDLE = 64
 _SENT_PER_TURN = 1 << 18

@@ -48,6 +48,14 @@ appliance github connect --app-id 4242 --key /root/github-app.pem
 appliance repo bind acme --org acme
 appliance repo bind globex --org globex
 appliance repo grant acme/app --org acme
+api() { curl --silent --fail --unix-socket /run/appliance/control/operator.sock "http://api/v1/$1" "${@:2}"; }
+api ca.crt | tee /usr/local/share/ca-certificates/appliance.crt >> /etc/ssl/certs/ca-certificates.crt
+ln -sf /usr/local/share/ca-certificates/appliance.crt "/etc/ssl/certs/$(api ca.crt | openssl x509 -noout -hash).0"
+for member in dev@acme.test admin@acme.test auditor@acme.test dev@globex.test; do
+    secret=$(api "orgs/-/members/$member/link" -X POST | sed -E 's/.*#([^"]+)".*/\\1/')
+    api links/use --json "{\\"secret\\": \\"$secret\\", \\"password\\": \\"correct-horse-lab\\"}" > /dev/null
+    api "orgs/-/sessions?member=$member" -X DELETE
+done
 """
 
 DIAGNOSE = """

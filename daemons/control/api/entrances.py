@@ -11,8 +11,7 @@ from appliance.door.origins import EDITOR, ENTER_PATH, Site, parse_label
 from appliance.errors import Invalid, NotFound
 from appliance.wire import hostd
 from appliance.wire.codec import encode
-from appliance.wire.door import HANDOVER_HEADER, Purpose, Ticket
-from daemons.control import editor
+from appliance.wire.door import HANDOVER_HEADER, Purpose
 from daemons.control.api.common import App, Arrival, Arrived, InPerson, OrgName, SignedIn, Worker, visible_workspace
 from daemons.control.directory import Workspace
 from daemons.control.identity.accounts import Caller
@@ -124,8 +123,5 @@ def enter_site(app: App, caller: InPerson, arrival: Arrived, to: str, state: str
     if site is None:
         raise NotFound("there is no such workspace")
     app.entrances.enter(caller, app.entrances.workspace(site.workspace_id), purpose_of(site), site.port)
-    if site.port == EDITOR and caller.session:
-        admission = app.entrances.admission(Ticket(caller.session.id, site.workspace_id, "editor"))
-        editor.start(site.workspace_id, caller.name, admission.file_transfer)
     code = app.entrances.code_for(caller, site, state, path)
     return RedirectResponse(f"{site.origin(arrival.origin)}{ENTER_PATH}?code={code}", 303)

@@ -12,6 +12,7 @@ from appliance.wire.calls import Done, Failed
 from appliance.wire.codec import Channel, Message, decoder_for
 from appliance.wire.policy import Refusal
 from daemons.common.process import peer_name
+from daemons.control import editor
 from daemons.control.context import Context
 from daemons.control.identity.entrances import Entrances
 from daemons.control.refusals import Refusals
@@ -40,6 +41,10 @@ class Desk:
                     return self._entrances.redeem(code, nonce, label)
                 case door.Recheck(tickets):
                     return door.Rechecked(list(map(self._verdict, tickets)))
+                case door.StartEditor(ticket):
+                    admission = self._entrances.admission(ticket)
+                    editor.start(ticket.workspace_id, admission.actor, admission.file_transfer)
+                    return Done()
                 case door.Blocked(ticket, url):
                     self._blocked(ticket, url)
                     return Done()

@@ -16,8 +16,9 @@ _ENCRYPTED = ssl.MemoryBIO()
 class Wire:
     """Without TLS."""
 
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: socket.socket, read_bytes: int = READ_BYTES) -> None:
         self._socket = connection
+        self._read_bytes = read_bytes
         self.unsent = memoryview(b"")
 
     def write(self, *parts: bytes | memoryview) -> None:
@@ -30,16 +31,22 @@ class Wire:
     def read(self) -> bytes | None:
         """Empty at the end, and None if there is nothing yet."""
         try:
-            return self._socket.recv(READ_BYTES)
+            return self._socket.recv(self._read_bytes)
         except BlockingIOError:
             return None
 
+    def say_goodbye(self) -> None:
+        pass
+
 
 class TlsWire(Wire):
-    def __init__(self, connection: socket.socket, trust: ssl.SSLContext, host: str) -> None:
-        super().__init__(connection)
+    def __init__(
+        self, connection: socket.socket, context: ssl.SSLContext, host: str | None, read_bytes: int = READ_BYTES
+    ) -> None:
+        """With no host, this is the server's side, and reading shakes hands."""
+        super().__init__(connection, read_bytes)
         self._received = ssl.MemoryBIO()
-        self._tls = trust.wrap_bio(self._received, _ENCRYPTED, server_hostname=host)
+        self._tls = context.wrap_bio(self._received, _ENCRYPTED, server_side=host is None, server_hostname=host)
 
     def _take_encrypted(self) -> None:
         if _ENCRYPTED.pending:
@@ -66,6 +73,12 @@ class TlsWire(Wire):
                     part = part[self._tls.write(part) :]
         finally:
             self._take_encrypted()
+
+    def say_goodbye(self) -> None:
+        with suppress(ssl.SSLError):
+            self._tls.unwrap()
+        self._take_encrypted()
+        self.flush()
 
     def read(self) -> bytes | None:
         if not (data := super().read()):
