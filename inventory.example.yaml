@@ -22,6 +22,9 @@ organisations:
     #   model.budget_usd: 2000
     #   model.allow: [anthropic/*, openai/gpt-5*, local/*]
     #
+    # The keys whose risk you accept. Pinning attach.enabled to true needs this.
+    # accept_risk: [attach.enabled]
+    #
     # Hosts that workspaces may reach, beside the presets: HOST, "*.HOST" or HOST:PORT. Quote a leading *.
     # allow: [docs.example.com, "*.cdn.example.com", "db.example.com:5432"]
     #

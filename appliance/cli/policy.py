@@ -18,6 +18,8 @@ from appliance.cli.common import (
     workspace_option,
 )
 from appliance.cli.replay import since_option
+from appliance.errors import Conflict
+from appliance.policy.risks import risk_of
 from appliance.policy.settings import parse_key
 
 LARGEST_DRAFT = 2 << 20
@@ -59,15 +61,26 @@ def _report(changed: dict[str, Any], key: str) -> None:
 @policy.command("set")
 @click.argument("key")
 @click.argument("value")
+@click.option("--accept-risk", is_flag=True, help="Accept, on the record, the risk that the value names.")
 @member_option
 @workspace_option
 @org_option
-def set_setting(key: str, value: str, member: str | None, workspace: str | None, org: str | None) -> None:
+def set_setting(
+    key: str, value: str, accept_risk: bool, member: str | None, workspace: str | None, org: str | None
+) -> None:
     """Change one of the settings that `policy show` lists."""
-    key = parse_key(key).key
-    _report(
-        call("PUT", in_org(org, "policy", "settings", key, member=member, workspace=workspace), {"value": value}), key
-    )
+    setting = parse_key(key)
+    risk = risk_of(setting.key, setting.parse(value))
+    path = in_org(org, "policy", "settings", setting.key, member=member, workspace=workspace)
+    try:
+        changed = call("PUT", path, {"value": value, "accept_risk": accept_risk})
+    except Conflict as error:
+        raise Conflict(f"{error}. To accept it, add --accept-risk") if risk and not accept_risk else error from None
+    _report(changed, setting.key)
+    if risk:
+        click.echo(f"The record shows that you accept this: {risk.text}.")
+        for name in (name for name in risk.presets if changed["presets"].get(name) is False):
+            click.echo(f"For {name}'s downloads: appliance egress allow --preset {name} --org {changed['org']}")
 
 
 @policy.command()

@@ -17,6 +17,7 @@ from appliance.install.settings import CredentialFile, Inventory, Settings
 from appliance.names import LARGEST_CREDENTIAL, parse_email, parse_name
 from appliance.policy.draft import read_setting
 from appliance.policy.hosts import parse_patterns
+from appliance.policy.risks import Unaccepted, risk_of
 from appliance.policy.settings import nearest, parse_key
 
 LARGEST_CA_FILE = MIB
@@ -98,13 +99,14 @@ def _organisations(listed: Value) -> tuple[list[PinnedOrganisation], list[Creden
     organisations: dict[str, PinnedOrganisation] = {}
     credentials: list[CredentialFile] = []
     for item in listed.items():
-        fields = _named(item, "name", "policy", "allow", "deny", "members", "endpoints", "credentials")
+        fields = _named(item, "name", "policy", "accept_risk", "allow", "deny", "members", "endpoints", "credentials")
         name = fields["name"].parse(partial(parse_name, kind="organisation"))
         if name in organisations:
             raise fields["name"].error(f"{name} is listed twice: join the two entries")
+        accepted = [each.key for each in fields["accept_risk"].each(parse_key)] if "accept_risk" in fields else []
         organisations[name] = PinnedOrganisation(
             name=name,
-            policy=_policy(fields["policy"]) if "policy" in fields else {},
+            policy=_policy(fields["policy"], accepted) if "policy" in fields else {},
             allow=_patterns(fields["allow"]) if "allow" in fields else [],
             deny=_patterns(fields["deny"], allowing=False) if "deny" in fields else [],
             members=_members(fields["members"]) if "members" in fields else [],
@@ -120,7 +122,7 @@ def _named(item: Value, key: str, *others: str) -> dict[str, Value]:
     return item.fields(key, *others, required=key) if item.is_mapping else {key: item}
 
 
-def _policy(mapping: Value) -> dict[str, str]:
+def _policy(mapping: Value, accepted: list[str]) -> dict[str, str]:
     policy: dict[str, str] = {}
     for dotted, key, value in mapping.dotted_entries():
         try:
@@ -130,6 +132,8 @@ def _policy(mapping: Value) -> dict[str, str]:
         if setting.key in policy:
             raise key.error(f"{setting.key} is given twice: keep one")
         policy[setting.key] = read_setting(setting, value, partial(values.parse_policy_value, setting))
+        if (risk := risk_of(setting.key, policy[setting.key])) and risk.key not in accepted:
+            raise key.error(f"{Unaccepted(risk)}; to accept it, add `accept_risk: [{risk.key}]` beside `policy`")
     return policy
 
 

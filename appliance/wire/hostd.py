@@ -74,6 +74,10 @@ class Exec(Message):
     env: dict[str, str] = {}
     terminal: tuple[int, int] | None = None
     """Rows and columns."""
+    through_shell: bool = False
+    """The command is one line for the user's shell."""
+    spare_background: bool = False
+    """If the caller goes away, only the command itself is hung up, and not what it has started."""
 
 
 class Signal(Message):
@@ -100,6 +104,14 @@ class ReadCertificates(Message):
 
 class ReadAuthority(Message):
     pass
+
+
+class ReadHostKey(Message):
+    pass
+
+
+class SignKeyExchange(Message):
+    exchange_hash: bytes
 
 
 class SetCredential(Message):
@@ -188,6 +200,7 @@ Verb = (
     Survey | EnsureNetwork | RemoveNetwork | StartWorkspace | StopWorkspace | RemoveWorkspace | Exec | Signal
     | SetCredential | ListCredentials | ReadCredential | RemoveCredential | SignCheckpoint | WatchListeners
     | KillDaemon | ListDrops | SignLabels | StageApp | InspectApp | RemoveApp | MintToken | MountTokens
+    | ReadHostKey | SignKeyExchange
     | Dial | Gauge | ReadCertificates | ReadAuthority
 )  # fmt: skip
 
@@ -240,6 +253,15 @@ class Certificates(Message):
 class LocalAuthority(Message):
     pem: str | None
     """None while the front door shows only certificates from elsewhere."""
+
+
+class PublicHostKey(Message):
+    line: str
+    """As OpenSSH writes it."""
+
+
+class Signature(Message):
+    value: bytes
 
 
 class Credentials(Message):

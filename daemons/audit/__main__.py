@@ -25,6 +25,7 @@ CHECKPOINT_SECONDS = 60
 SOURCES = {
     "root": ("hostd", of_types("workspace.", "firewall.", "identity.credential.", "audit.lost")),
     "control": ("control", of_types("identity.", "workspace.", "policy.", "approval.", "egress.refuse")),
+    "attach": ("attach", of_types("attach.", "audit.lost")),
     "dns": ("dns", of_types("dns.", "audit.lost")),
     "egress": ("egress", of_types("egress.", "approval.announce", "audit.lost")),
     "git": ("git", of_types("git.", "audit.lost")),

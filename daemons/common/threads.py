@@ -1,15 +1,17 @@
-"""Background work for the daemons that block: hostd and control."""
+"""Background work for the daemons that block: hostd, control and attach."""
 
 import logging
+import signal
 import socket
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
 from appliance.errors import ApplianceError
+from daemons.common.process import HEARTBEAT_SECONDS, Watchdog
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +50,17 @@ def serve(listener: socket.socket, handle: Callable[[socket.socket], None]) -> N
                 time.sleep(0.1)
 
     in_background(accept)
+
+
+def stay_alive() -> None:
+    """The main thread's whole job. It returns when the daemon is asked to stop."""
+    watchdog = Watchdog()
+    log.info("started")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        while True:
+            watchdog.feed()
+            time.sleep(HEARTBEAT_SECONDS)
 
 
 class KeyedLocks:

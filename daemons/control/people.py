@@ -6,9 +6,18 @@ from contextlib import suppress
 
 import msgspec
 
-from appliance.audit.events import PLATFORM_CHAIN, AnyEvent, InventoryApplied, MemberChanged, OrgCreated, OrgRemoved
+from appliance.audit.events import (
+    PLATFORM_CHAIN,
+    AnyEvent,
+    InventoryApplied,
+    MemberChanged,
+    OrgCreated,
+    OrgRemoved,
+    RiskAccepted,
+)
 from appliance.errors import Conflict, Forbidden, NotFound
 from appliance.names import new_id, parse_email, parse_name
+from appliance.policy.risks import RISKS
 from appliance.wire import hostd
 from daemons.control.context import Context
 from daemons.control.directory import Actor, Member, Org, Workspace
@@ -191,5 +200,11 @@ class People:
             event = InventoryApplied(
                 **org.by(_INVENTORY.name), before=sorted(before - after), after=sorted(after - before)
             )
-            with self._context.journal.change([event], waits=False):
+            # The installer takes such a pin only with its `accept_risk`.
+            accepted = [
+                RiskAccepted(**org.by(_INVENTORY.name), key=risk.key, value=risk.value, member=None, risk=risk.text)
+                for risk in RISKS
+                if f"{risk.key} {risk.value}" in after - before
+            ]
+            with self._context.journal.change([*accepted, event], waits=False):
                 self._store.execute("UPDATE orgs SET pinned = ? WHERE id = ?", json.dumps(lines), org.id)

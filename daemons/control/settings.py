@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from appliance.audit.events import SettingChanged
+from appliance.audit.events import AnyEvent, RiskAccepted, SettingChanged
 from appliance.errors import Invalid
 from appliance.names import PROVIDER_CREDENTIALS
 from appliance.policy.model_names import require_known_providers
+from appliance.policy.risks import Unaccepted, risk_of
 from appliance.policy.settings import EVERYTHING, parse_key, selected
 from daemons.control.context import Context
 from daemons.control.directory import Actor, Member, Org, Workspace
@@ -25,6 +26,7 @@ class Settings:
         key: str,
         written: str | None,
         workspace: Workspace | None = None,
+        accept_risk: bool = False,
     ) -> None:
         """With no value, the layer stops stating the setting. With a workspace, `member` is its owner."""
         context, setting = self._context, parse_key(key)
@@ -38,20 +40,21 @@ class Settings:
         before = context.models.layers(org, member, workspace)
         if value is not None:
             before.check_within_ceiling(setting, value, for_member=bool(member), for_workspace=bool(workspace))
+        risk = risk_of(setting.key, value)
+        if risk and not accept_risk:
+            raise Unaccepted(risk)
         stated = dict(getattr(before, layer))
         if stated.pop(setting.key, None) != value:
             stated |= {} if value is None else {setting.key: value}
             after = replace(before, **{layer: stated})
             old, new = (layers.effective(setting.key).value for layers in (before, after))
-            event = SettingChanged(
-                **(context.directory.about(workspace, actor.name) if workspace else org.by(actor.name)),
-                key=setting.key,
-                member=member.email if member and not workspace else None,
-                before=old,
-                after=new,
-                reason="" if value else "unset",
-            )
-            with context.journal.change([event], waits=after.looser_than(before)):
+            about = (context.directory.about(workspace, actor.name) if workspace else org.by(actor.name)) | {
+                "key": setting.key,
+                "member": member.email if member and not workspace else None,
+            }
+            events: list[AnyEvent] = [RiskAccepted(**about, value=risk.value, risk=risk.text)] if risk else []
+            events.append(SettingChanged(**about, before=old, after=new, reason="" if value else "unset"))
+            with context.journal.change(events, waits=bool(risk) or after.looser_than(before)):
                 context.store.execute(
                     "DELETE FROM settings WHERE org_id = ? AND scope = ? AND key = ?", org.id, scope, setting.key
                 )

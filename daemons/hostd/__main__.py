@@ -1,20 +1,19 @@
 """The one privileged process: networks, firewall, workspaces, the credential store and signing."""
 
 import logging
-import signal
 import time
 from collections.abc import Callable
 
 from appliance import paths
 from appliance.config import load_config
-from daemons.common.process import HEARTBEAT_SECONDS, Watchdog, begin, listen
-from daemons.common.threads import in_background, repeat, serve
+from daemons.common.notes import Notes
+from daemons.common.process import begin, listen
+from daemons.common.threads import in_background, repeat, serve, stay_alive
 from daemons.hostd import cgroups, kernel, pool_guard
 from daemons.hostd.credentials import CredentialStore
 from daemons.hostd.door import Door
 from daemons.hostd.github import GitHubApps
 from daemons.hostd.networks import Networks
-from daemons.hostd.notes import Notes
 from daemons.hostd.pool import Pool
 from daemons.hostd.server import Hostd
 from daemons.hostd.signing import Notary
@@ -73,15 +72,8 @@ def main() -> None:
     kernel.adopt_orphans()
     hostd = assemble()
     serve(listen(paths.HOSTD_SOCKET, 0o666), hostd.serve)
-    watchdog = Watchdog()
-    log.info("started")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        while True:
-            watchdog.feed()
-            time.sleep(HEARTBEAT_SECONDS)
-    except KeyboardInterrupt:
-        hostd.notes.flush()
+    stay_alive()
+    hostd.notes.flush()
 
 
 if __name__ == "__main__":

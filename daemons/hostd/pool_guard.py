@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from appliance.audit.events import WorkspacePaused, WorkspaceResumed
 from appliance.config import GIB
+from daemons.common.notes import Notes
 from daemons.hostd import cgroups, runc
 from daemons.hostd.bundle import Bundle
-from daemons.hostd.notes import Notes
 from daemons.hostd.pool import Pool, volume_path
 from daemons.hostd.workspaces import Workspace, Workspaces
 

@@ -4,7 +4,7 @@ import logging
 import shutil
 import socket
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from appliance import paths
@@ -19,14 +19,15 @@ from appliance.names import (
 from appliance.wire import hostd as wire
 from appliance.wire.codec import Channel, Message, closing_all, decoder_for
 from appliance.wire.policy import BROKERS, ENFORCERS
+from daemons.common.notes import Notes
 from daemons.common.process import peer_name, uid_of
 from daemons.hostd import cgroups, dialling
 from daemons.hostd.bundle import Bundle
 from daemons.hostd.credentials import CredentialStore
 from daemons.hostd.door import Door
 from daemons.hostd.github import GitHubApps
+from daemons.hostd.host_key import HostKey
 from daemons.hostd.networks import Networks
-from daemons.hostd.notes import Notes
 from daemons.hostd.pool import Pool
 from daemons.hostd.processes import kill_daemon
 from daemons.hostd.sessions import run_session
@@ -39,9 +40,11 @@ PERMITTED: dict[str | None, set[type[Message]]] = {
     "root": {wire.Survey, wire.Exec},
     "control": {
         wire.Survey, wire.EnsureNetwork, wire.RemoveNetwork, wire.StartWorkspace, wire.StopWorkspace,
+        wire.ReadHostKey,
         wire.RemoveWorkspace, wire.Exec, wire.SetCredential, wire.ListCredentials, wire.RemoveCredential,
         wire.KillDaemon, wire.ListDrops, wire.StageApp, wire.RemoveApp, wire.Dial, wire.Gauge, wire.ReadAuthority,
     },
+    "attach": {wire.Exec, wire.Dial, wire.ReadHostKey, wire.SignKeyExchange},
     "audit": {wire.SignCheckpoint},
     "dns": {wire.WatchListeners},
     "egress": {wire.WatchListeners, wire.ReadCredential},
@@ -73,6 +76,7 @@ class Hostd:
     notes: Notes
     door: Door
     problems: dict[str, str]
+    host_key: HostKey = field(default_factory=lambda: HostKey(paths.KEYS))
 
     def serve(self, connection: socket.socket) -> None:
         with Channel(connection, _VERBS) as channel, suppress(OSError), closing_all() as passed:
@@ -128,6 +132,10 @@ class Hostd:
                 return self.door.certificates()
             case wire.ReadAuthority():
                 return wire.LocalAuthority(self.door.authority.certificate())
+            case wire.ReadHostKey():
+                return wire.PublicHostKey(self.host_key.public())
+            case wire.SignKeyExchange(exchange_hash):
+                return wire.Signature(self.host_key.sign(exchange_hash))
             case wire.SetCredential():
                 return wire.Done(self.credentials.set(verb))
             case wire.ListCredentials(org_id):

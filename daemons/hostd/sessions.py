@@ -15,9 +15,9 @@ from appliance.errors import Conflict, Invalid, Unavailable
 from appliance.wire import audit
 from appliance.wire.codec import Channel
 from appliance.wire.hostd import Done, Exec, Exited, Signal
+from daemons.common.notes import Notes
 from daemons.hostd import oci, runc
 from daemons.hostd.bundle import environment, first_uid
-from daemons.hostd.notes import Notes
 from daemons.hostd.workspaces import Workspace
 
 LONGEST_ARGUMENT = 128 * 1024 - 1
@@ -53,21 +53,22 @@ def _start(workspace: Workspace, request: Exec, command: list[str], closing: Exi
     return runc.execute(spec.id, process, [inner for inner, _ in pipes]), [outer for _, outer in pipes]
 
 
-def _follow(channel: Channel, pid: int) -> int:
+def _follow(channel: Channel, pid: int, spare_background: bool) -> int:
     """Pass on the caller's signals until the command ends. A caller that goes away hangs it up."""
     handle = os.pidfd_open(pid)
     poller = select.poll()
     poller.register(handle, select.POLLIN)
     poller.register(channel.connection, select.POLLIN)
+    send = os.killpg
     while handle not in dict(poller.poll()):
         try:
             message = channel.receive()
         except OSError:
             poller.unregister(channel.connection)
-            message = Signal(signal.SIGHUP)
+            message, send = Signal(signal.SIGHUP), os.kill if spare_background else os.killpg
         if isinstance(message, Signal) and message.number in signal.valid_signals():
             with suppress(ProcessLookupError):
-                os.killpg(pid, message.number)
+                send(pid, message.number)
     os.close(handle)
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     return 128 - status if status < 0 else status
@@ -78,6 +79,8 @@ def run_session(channel: Channel, workspace: Workspace, request: Exec, notes: No
     if workspace.paused:
         raise Conflict("the workspace is paused because the storage pool is nearly full; see `appliance status`")
     command = request.command or [workspace.image.shell, "-l"]
+    if request.through_shell:
+        command = [workspace.image.shell, "-c", *request.command]
     identity = workspace.identity | {"actor": request.actor, "session": token_hex(8)}
     audit.record(
         CommandStarted(**identity, program=_PROGRAM_ENDS.split(command[0][:256])[0], terminal=bool(request.terminal))
@@ -91,6 +94,6 @@ def run_session(channel: Channel, workspace: Workspace, request: Exec, notes: No
             return Exited(status, str(error).rpartition("unable to start container process: ")[2])
         with suppress(OSError):
             channel.send(Done(), streams)
-    status = _follow(channel, pid)
+    status = _follow(channel, pid, request.spare_background)
     notes.add(CommandEnded(**identity, status=status))
     return Exited(status)

@@ -10,7 +10,7 @@ from appliance.addresses import GATEWAY, PROXY_PORT, WORKSPACE_RANGE
 from tests.e2e.driving import Org, Workspace, eventually, supervise
 
 PORT = 7007
-DAEMONS = ("control", "dns", "egress", "git", "model", "audit", "hostd")
+DAEMONS = ("attach", "control", "dns", "egress", "git", "model", "audit", "hostd")
 
 # Prints which of the addresses greet it on PORT, over TCP or UDP.
 PROBE = f"""
@@ -205,7 +205,7 @@ ASK_HOSTD = """
 import sys
 from appliance.errors import ApplianceError
 from appliance.wire import hostd
-replies = hostd.Surveyed | hostd.Secret | hostd.Labels | hostd.Done
+replies = hostd.Surveyed | hostd.Secret | hostd.Labels | hostd.Signature | hostd.Done
 try:
     print(type(hostd.ask(eval(sys.argv[1], vars(hostd)), replies)).__name__)
 except ApplianceError as error:
@@ -218,6 +218,9 @@ except ApplianceError as error:
     [
         ("appliance-control", "Survey()", "Surveyed"),
         ("appliance-dns", "Survey()", "refused"),
+        ("appliance-attach", "SignKeyExchange(bytes(32))", "Signature"),
+        ("appliance-attach", "ReadCredential(ORG, 'proxy')", "refused"),
+        ("appliance-control", "SignKeyExchange(bytes(32))", "refused"),
         ("nobody", "Survey()", "refused"),
         ("appliance-egress", "ReadCredential(ORG, 'proxy')", "Secret"),
         ("appliance-egress", "ReadCredential(ORG, 'anthropic')", "refused"),
@@ -252,6 +255,7 @@ def test_only_the_proxys_and_the_brokers_users_can_connect_out(lab):
         return bool(lab.run(f"cd /; runuser -u appliance-{daemon} -- {probe(lab.outside_address)}").stdout)
 
     assert {daemon: reaches(daemon) for daemon in DAEMONS[:-1]} == {
+        "attach": False,
         "control": False,
         "dns": False,
         "egress": True,

@@ -1,5 +1,6 @@
 """The catalogue of events. Each has named fields only: never a header dump, a secret or file content."""
 
+from appliance.audit.events.attach import AttachEvent
 from appliance.audit.events.base import FORMAT_VERSION as FORMAT_VERSION
 from appliance.audit.events.base import PLATFORM_CHAIN as PLATFORM_CHAIN
 from appliance.audit.events.base import Counted as Counted
@@ -77,6 +78,13 @@ class SettingChanged(Event, kw_only=True, tag="policy.set"):
     member: str | None
     before: str
     after: str
+
+
+class RiskAccepted(Event, kw_only=True, tag="policy.risk"):
+    key: str
+    value: str
+    member: str | None
+    risk: str
 
 
 class RuleChanged(Event, kw_only=True, tag="policy.rule"):
@@ -170,10 +178,11 @@ AnyEvent = (
     OrgCreated | OrgRemoved | MemberChanged | CredentialSet | CredentialRemoved
     | WorkspaceCreated | WorkspaceStarted | WorkspaceStopped | WorkspaceRemoved | WorkspacePaused
     | WorkspaceResumed | CommandStarted | CommandEnded
-    | SettingChanged | RuleChanged | InventoryApplied
+    | SettingChanged | RiskAccepted | RuleChanged | InventoryApplied
     | ApprovalRequested | ApprovalDecided | ApprovalAnnounced
     | Lookup | LookupFlood | EgressOpened | EgressClosed | EgressRefused | EgressFlood
     | PacketDropped | DropFlood | FirewallRestored | EventsLost | TornLineSetAside
+    | AttachEvent
     | GitEvent | ModelEvent | IdentityEvent
 )  # fmt: skip
 

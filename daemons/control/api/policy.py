@@ -12,6 +12,7 @@ from appliance.names import parse_email
 from appliance.policy.egress import Effect, Rule
 from appliance.policy.hosts import WEB_PORTS, authority, parse_host, parse_pattern, parse_patterns
 from appliance.policy.layers import TRAITS, Layers
+from appliance.policy.risks import RISKS
 from appliance.policy.settings import SETTINGS
 from daemons.control.api.common import Admin, App, Body, OrgName, Overseer, SignedIn, moment, visible_workspace
 from daemons.control.directory import Org
@@ -23,6 +24,7 @@ router = APIRouter(tags=["policy"])
 
 class NewValue(Body):
     value: str
+    accept_risk: bool = Field(False, description="Needed for a value that the policy lists under `risks`.")
 
 
 class RuleTargets(Body):
@@ -41,6 +43,13 @@ class SettingView(BaseModel):
     set_by: str
 
 
+class RiskView(BaseModel):
+    key: str
+    value: str
+    text: str
+    presets: list[str] = Field(description="Egress presets to offer once it is accepted.")
+
+
 class PolicyView(BaseModel):
     org: str
     member: str | None
@@ -48,6 +57,7 @@ class PolicyView(BaseModel):
     settings: dict[str, SettingView]
     traits: dict[str, str]
     presets: dict[str, bool]
+    risks: list[RiskView]
 
 
 class RuleView(BaseModel):
@@ -116,6 +126,7 @@ def show_policy(
         settings={key: SettingView(value=v.value, set_by=v.layer) for key in SETTINGS for v in [layers.effective(key)]},
         traits={name: layers.trait(name) for name in TRAITS},
         presets=app.context.policies.presets(found),
+        risks=[RiskView(**risk._asdict()) for risk in RISKS],
     )
 
 
@@ -131,7 +142,7 @@ def set_setting(
 ) -> PolicyView:
     """Returns once every running workspace is under the new value."""
     found, scope = _find(app, caller, org, member, workspace)
-    app.settings.change(caller, found, scope.member, key, body.value, scope.workspace)
+    app.settings.change(caller, found, scope.member, key, body.value, scope.workspace, body.accept_risk)
     return show_policy(app, caller, org, member, workspace)
 
 

@@ -73,3 +73,6 @@ CREATE TABLE shared_ports (
     port INTEGER NOT NULL,
     PRIMARY KEY (workspace_id, port)
 ) STRICT;
+
+-- Attach is switched on only by someone who accepts its risk.
+DELETE FROM settings WHERE key = 'attach.enabled' AND value = 'true';

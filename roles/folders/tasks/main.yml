@@ -12,6 +12,8 @@
     - /opt/appliance/libexec
     - /opt/appliance/tools
     - /opt/appliance/tools/bin
+    - /opt/appliance/tools/ssh
+    - /opt/appliance/tools/ssh/lib
     - /etc/appliance
     - /etc/appliance/supervisor
     - /var/lib/appliance

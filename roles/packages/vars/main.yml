@@ -11,6 +11,7 @@ packages_needed:
   - libc6-dev
   - mmdebstrap
   - mount
+  - openssh-sftp-server
   - python3-dev
   - python3-venv
   - runc

@@ -25,6 +25,10 @@
   # In a preview, the package that it comes from may not be there yet.
   when: not (ansible_check_mode and packages_result is changed)
 
+- name: Give workspaces sftp and scp
+  ansible.builtin.include_tasks: ssh.yml
+  when: not (ansible_check_mode and packages_result is changed)
+
 - name: Give workspaces their appliance command
   ansible.builtin.copy:
     src: appliance-inside

@@ -1,4 +1,4 @@
-"""hostd's events that nothing waits on."""
+"""Events that nothing waits on, for the daemons that block."""
 
 import threading
 

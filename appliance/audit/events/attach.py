@@ -1,0 +1,61 @@
+"""Events of SSH connections into a workspace."""
+
+from appliance.audit.events.base import Counted, Event
+
+
+class AttachOpened(Event, kw_only=True, tag="attach.open"):
+    connection: str
+    session: str
+    address: str
+
+
+class AttachClosed(Event, kw_only=True, tag="attach.close"):
+    """Bytes go in to the workspace and come out of it."""
+
+    connection: str
+    client: str
+    bytes_in: int
+    bytes_out: int
+    duration_ms: int
+
+
+class ChannelEvent(Event, kw_only=True):
+    connection: str
+    channel: int
+    kind: str
+    command: str | None = None
+    port: int | None = None
+    path: str | None = None
+
+
+class ChannelOpened(ChannelEvent, kw_only=True, tag="attach.channel.open"):
+    """What looks like a secret in the command is masked."""
+
+
+class ChannelClosed(ChannelEvent, kw_only=True, tag="attach.channel.close"):
+    status: int | None
+    bytes_in: int
+    bytes_out: int
+    duration_ms: int
+
+
+class FileMoved(Event, kw_only=True, tag="attach.file"):
+    """A file that sftp or scp read or wrote."""
+
+    connection: str
+    channel: int
+    path: str
+    bytes_in: int
+    bytes_out: int
+
+
+class AttachRefused(Counted, kw_only=True, tag="attach.refuse"):
+    connection: str
+    kind: str
+
+
+class AttachFlood(Counted, kw_only=True, tag="attach.flood"):
+    pass
+
+
+AttachEvent = AttachOpened | AttachClosed | ChannelOpened | ChannelClosed | FileMoved | AttachRefused | AttachFlood

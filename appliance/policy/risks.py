@@ -1,0 +1,37 @@
+"""Values of settings that weaken a promise, and so are chosen only by someone who accepts that on the record.
+
+No default or profile gives such a value. It is in force only where a layer states it, which takes an acceptance.
+"""
+
+from typing import NamedTuple
+
+from appliance.errors import Conflict
+
+
+class Risk(NamedTuple):
+    key: str
+    value: str
+    text: str
+    presets: tuple[str, ...] = ()
+    """Egress presets that are worth offering to whoever accepts."""
+
+
+class Unaccepted(Conflict):
+    details = {"needs": "accept_risk"}
+
+    def __init__(self, risk: Risk) -> None:
+        super().__init__(f"setting {risk.key} to {risk.value} has a risk that must be accepted: {risk.text}")
+
+
+RISKS = [
+    Risk(
+        "attach.enabled",
+        "true",
+        "a shell or a forwarded port can carry files in and out past the file-transfer rule",
+        ("vscode", "jetbrains"),
+    ),
+]
+
+
+def risk_of(key: str, value: str | None) -> Risk | None:
+    return next((risk for risk in RISKS if (risk.key, risk.value) == (key, value)), None)
