@@ -1,12 +1,25 @@
-"""Calling the REST API over the operator's socket."""
+"""Calling the REST API: through the front door once signed in, and otherwise over the operator's socket.
+
+Every path here is what follows `/v1/`. What only the front door needs is imported late, to keep root's commands quick.
+"""
 
 import json
 import socket
 import time
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 from appliance import paths
-from appliance.errors import Forbidden, Unavailable, error_for
+from appliance.cli.refusals import refusal
+from appliance.cli.sign_in import SignIn, current
+from appliance.errors import Forbidden, Unauthenticated, Unavailable
+
+if TYPE_CHECKING:
+    import ssl
+
+    from websockets.sync.client import ClientConnection
+
+    from appliance.cli.exchange import Reply
 
 RESTART_SECONDS = 4
 ANSWER_SECONDS = 300
@@ -18,9 +31,22 @@ def quoted(text: str) -> str:
     return "".join(chr(byte) if byte in _UNRESERVED else f"%{byte:02X}" for byte in raw)
 
 
+def is_remote() -> bool:
+    return current() is not None
+
+
+def signed_in() -> SignIn:
+    if found := current():
+        return found
+    raise Unauthenticated("this goes through the front door, which needs a sign-in; run `appliance login URL`")
+
+
 def _connect(patience: float) -> socket.socket:
     if not (hasattr(socket, "AF_UNIX") and paths.CONFIG.exists()):
-        raise Unavailable("no appliance is installed on this machine; run this on its host, or run `appliance install`")
+        raise Unavailable(
+            "you are not signed in, and no appliance is installed on this machine; "
+            "run `appliance login URL`, or `appliance install`"
+        )
     deadline = time.monotonic() + patience
     while True:
         connection = socket.socket(socket.AF_UNIX)
@@ -30,7 +56,9 @@ def _connect(patience: float) -> socket.socket:
         except OSError as error:
             connection.close()
             if isinstance(error, PermissionError):
-                raise Forbidden("only root can do this on the host; use sudo") from None
+                raise Forbidden(
+                    "you are not signed in; run `appliance login URL`, or use sudo to be the operator"
+                ) from None
             if time.monotonic() >= deadline:
                 raise Unavailable(f"the control daemon is not running; its log is in {paths.LOGS}") from None
         time.sleep(0.05)
@@ -39,6 +67,14 @@ def _connect(patience: float) -> socket.socket:
 def call(
     method: str, path: str, body: Any = None, patience: float = RESTART_SECONDS, seconds: float | None = ANSWER_SECONDS
 ) -> Any:
+    if to := current():
+        from appliance.cli.exchange import ask
+
+        return ask(to, method, path, body, seconds)
+    return _call_as_root(method, path, body, patience, seconds)
+
+
+def _call_as_root(method: str, path: str, body: Any, patience: float, seconds: float | None) -> Any:
     """One HTTP/1.0 exchange. `http.client` would add a tenth to the time from `ws create` to a first command."""
     payload = b"" if body is None else json.dumps(body).encode()
     head = f"{method} /v1/{path} HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: {len(payload)}\r\n\r\n"
@@ -53,8 +89,40 @@ def call(
             f"the control daemon failed before it answered, so the outcome is not known; its log is in {paths.LOGS}"
         ) from None
     if status >= 400:
-        raise error_for(status, answer["error"])
+        raise refusal(status, content, None)
     return answer
+
+
+def stream(
+    method: str,
+    path: str,
+    body: Iterable[bytes] | None = None,
+    headers: dict[str, str] | None = None,
+    seconds: float | None = ANSWER_SECONDS,
+) -> "Reply":
+    """A request of any size, in constant memory: `with stream(...) as reply: for piece in reply: ...`.
+
+    `seconds` is the longest silence. A refusal is raised, and so is a reply that is cut short.
+    """
+    from appliance.cli.exchange import exchange
+
+    to = current()
+    return exchange(tls_socket() if to else _connect(RESTART_SECONDS), to, method, path, body, headers, seconds)
+
+
+def tls_socket() -> "ssl.SSLSocket":
+    """Connected to the front door, verified, blocking, and with nothing sent. `signed_in()` has its origin."""
+    from appliance.cli.dialling import dial
+
+    return dial(signed_in())
+
+
+def websocket(path: str, token: str | None = None) -> "ClientConnection":
+    """Use it in a `with`. One thread may send while another receives, and neither holds the other up."""
+    from appliance.cli.duplex import upgrade
+
+    to = signed_in()
+    return upgrade(tls_socket(), to._replace(token=token or to.token), path)
 
 
 def in_org(org: str | None, *parts: str, **query: str | None) -> str:

@@ -9,6 +9,7 @@ from appliance.audit.events.base import Outcome as Outcome
 from appliance.audit.events.git import GitEvent
 from appliance.audit.events.identity import IdentityEvent
 from appliance.audit.events.model import ModelEvent
+from appliance.audit.events.transfer import TransferEvent
 
 
 class OrgCreated(Event, kw_only=True, tag="identity.org.create"):
@@ -177,7 +178,7 @@ class TornLineSetAside(Event, kw_only=True, tag="audit.recover"):
 AnyEvent = (
     OrgCreated | OrgRemoved | MemberChanged | CredentialSet | CredentialRemoved
     | WorkspaceCreated | WorkspaceStarted | WorkspaceStopped | WorkspaceRemoved | WorkspacePaused
-    | WorkspaceResumed | CommandStarted | CommandEnded
+    | WorkspaceResumed | CommandStarted | CommandEnded | TransferEvent
     | SettingChanged | RiskAccepted | RuleChanged | InventoryApplied
     | ApprovalRequested | ApprovalDecided | ApprovalAnnounced
     | Lookup | LookupFlood | EgressOpened | EgressClosed | EgressRefused | EgressFlood
