@@ -32,6 +32,11 @@ member_option = click.option("--member", metavar="EMAIL", help="For this member 
 workspace_option = click.option("--ws", "--workspace", "workspace", metavar="NAME", help="For this workspace alone.")
 
 
+def say(text: str, err: bool = False) -> None:
+    """For a sentence that holds the server's words."""
+    click.echo("\n".join(map(inert, text.split("\n"))), err=err)
+
+
 def print_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2))
 

@@ -18,6 +18,8 @@ COMMANDS = {
     "github": ("github", "github", "Connect the GitHub App."),
     "install": ("install", "install", "Install on this machine, or on the inventory's hosts."),
     "label": ("label", "label", "Check the signed label of a commit."),
+    "login": ("login", "login", "Sign in to an appliance."),
+    "logout": ("login", "logout", "End the sign-in."),
     "member": ("member", "member", "Manage an organisation's members."),
     "model": ("model", "model", "Choose which models workspaces may use."),
     "org": ("org", "org", "Manage organisations."),
@@ -26,6 +28,7 @@ COMMANDS = {
     "status": ("status", "status", "Show whether the appliance is healthy."),
     "uninstall": ("install", "uninstall", "Remove the appliance and keep its data."),
     "usage": ("usage", "usage", "Report what model calls have used and cost."),
+    "whoami": ("login", "whoami", "Show where the commands go, and as whom."),
     "ws": ("workspace", "ws", "Create and use workspaces."),
 }
 

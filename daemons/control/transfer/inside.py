@@ -77,7 +77,7 @@ place() {{
     else
         chmod "$(printf %o $((0$mode & ~$(umask))))" "$draft" && mv -fT "$draft" "$path"
     fi
-    exit
+    exit $?
 }}
 trap place USR1
 sleep 60 >/dev/null 2>&1 &
