@@ -22,6 +22,7 @@ TOKEN_FILE = "github-token"
 # Credentials that the appliance itself spends.
 PROXY_CREDENTIAL = "proxy"
 WEBHOOK_CREDENTIAL = "approvals-webhook"
+SSO_CREDENTIAL = "sso"
 GIT_CREDENTIAL_PREFIX = "git-"
 """Followed by the id of a token-based host's binding."""
 PROVIDER_CREDENTIALS = ("anthropic", "openai", "gemini")

@@ -25,6 +25,7 @@ COMMANDS = {
     "org": ("org", "org", "Manage organisations."),
     "policy": ("policy", "policy", "Show and change policy."),
     "repo": ("repo", "repo", "Choose which repositories workspaces may use."),
+    "sso": ("sso", "sso", "Let members sign in through OpenID Connect."),
     "status": ("status", "status", "Show whether the appliance is healthy."),
     "uninstall": ("install", "uninstall", "Remove the appliance and keep its data."),
     "usage": ("usage", "usage", "Report what model calls have used and cost."),

@@ -8,6 +8,7 @@ COOKIE_PREFIX = "__Host-appliance"
 """A browser keeps such a cookie to the one host that set it, so no workspace's page can set or shadow it."""
 SESSION_COOKIE = f"{COOKIE_PREFIX}-session"
 DEVICE_COOKIE = f"{COOKIE_PREFIX}-device"
+SSO_COOKIE = f"{COOKIE_PREFIX}-sso"
 PASS_COOKIE = f"{COOKIE_PREFIX}-pass"
 NONCE_COOKIE = f"{COOKIE_PREFIX}-nonce"
 

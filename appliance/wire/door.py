@@ -10,6 +10,7 @@ from appliance.wire.codec import Message
 from appliance.wire.hostd import Org
 
 CONTROL = Daemon("control", paths.ADMISSIONS_SOCKET)
+FRONT_DOOR = Daemon("the front door", paths.RUN / "frontdoor" / "frontdoor.sock")
 
 # Headers of the hop between the two. The front door drops any that a client sends with this prefix.
 PRIVATE_PREFIX = "appliance-"
@@ -81,6 +82,21 @@ class Blocked(Message):
 
     ticket: Ticket
     url: str
+
+
+class AskProvider(Message):
+    """For the front door, which can connect out. With a form it is a POST, which gets the client's secret."""
+
+    org_id: str
+    url: str
+    form: dict[str, str] = {}
+    secret_in_form: bool = False
+    bearer: str = ""
+
+
+class ProviderSaid(Message):
+    status: int
+    body: bytes
 
 
 class StartEditor(Message):

@@ -17,6 +17,7 @@ from daemons.control.identity.links import Links
 from daemons.control.identity.passwords import Passwords
 from daemons.control.identity.rights import Rights
 from daemons.control.identity.sessions import Sessions
+from daemons.control.identity.sso import SingleSignOn
 from daemons.control.inbox import Inbox
 from daemons.control.people import People
 from daemons.control.refusals import Refusals
@@ -36,6 +37,7 @@ class Services:
         self.passwords = Passwords(context, self.sessions)
         self.rights = Rights(context)
         self.links = Links(context, self.people, self.sessions, self.passwords, self.rights)
+        self.sso = SingleSignOn(context, self.people, self.sessions)
         self.pairings = Handoffs[Caller](PAIRING_SECONDS)
         self.entrances = Entrances(context)
         self.settings = Settings(context, self.workspaces)

@@ -5,6 +5,7 @@ import logging
 import resource
 import socket
 import ssl
+from functools import partial
 
 from twisted.internet.defer import Deferred, DeferredLock
 
@@ -13,11 +14,15 @@ from appliance.config import load_config
 from appliance.errors import ApplianceError
 from appliance.wire import hostd
 from appliance.wire.codec import decoder_for
+from appliance.wire.door import FRONT_DOOR, AskProvider
 from appliance.wire.policy import Applied, FromControl, Snapshot
+from daemons.common.calls import serve_calls
 from daemons.common.gateways import HostdLink
 from daemons.common.links import MessageProtocol, Reactor, every, run, stay_connected
+from daemons.common.outbound import Outbound, host_dialler
 from daemons.frontdoor.asking import ask
 from daemons.frontdoor.door import Door
+from daemons.frontdoor.providers import ask_provider
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +87,8 @@ def assemble(reactor: Reactor) -> None:
         door.hand_over(owner, listeners)
         refresh_certificates()
 
+    outbound = Outbound(host_dialler(reactor, door.config.network))
+    serve_calls(reactor, FRONT_DOOR.socket, {"control": {AskProvider: partial(ask_provider, outbound)}})
     stay_connected(reactor, paths.HOSTD_SOCKET, lambda: HostdLink(hand_over))
     stay_connected(reactor, paths.POLICY_SOCKET, link_to_control)
     every(reactor, TICK_SECONDS, door.tick)

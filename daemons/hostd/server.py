@@ -14,6 +14,7 @@ from appliance.names import (
     MODEL_CREDENTIAL_PREFIX,
     PROVIDER_CREDENTIALS,
     PROXY_CREDENTIAL,
+    SSO_CREDENTIAL,
     WEBHOOK_CREDENTIAL,
 )
 from appliance.wire import hostd as wire
@@ -52,9 +53,10 @@ PERMITTED: dict[str | None, set[type[Message]]] = {
         wire.WatchListeners, wire.ReadCredential, wire.InspectApp, wire.MintToken, wire.MountTokens, wire.SignLabels,
     },
     "model": {wire.WatchListeners, wire.ReadCredential},
-    "frontdoor": {wire.WatchListeners, wire.ReadCertificates, wire.Exec, wire.Dial},
+    "frontdoor": {wire.WatchListeners, wire.ReadCertificates, wire.ReadCredential, wire.Exec, wire.Dial},
 }  # fmt: skip
 SPENDS = {
+    "frontdoor": (PROXY_CREDENTIAL, SSO_CREDENTIAL),
     "egress": (PROXY_CREDENTIAL, WEBHOOK_CREDENTIAL),
     "git": (PROXY_CREDENTIAL, f"{GIT_CREDENTIAL_PREFIX}*"),
     "model": (PROXY_CREDENTIAL, *PROVIDER_CREDENTIALS, f"{MODEL_CREDENTIAL_PREFIX}*"),

@@ -25,6 +25,7 @@ from daemons.control.api import (
     policy,
     repos,
     signing_in,
+    sso,
     workspaces,
 )
 from daemons.control.api.common import Needs
@@ -46,7 +47,9 @@ ROUTERS: list[tuple[str, APIRouter]] = [
     ("/v1/orgs", approvals.router),
     ("/v1/orgs", repos.router),
     ("/v1/orgs", models.router),
+    ("/v1/orgs", sso.router),
     ("", entrances.browser_router),
+    ("", sso.browser_router),
 ]
 
 

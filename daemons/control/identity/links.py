@@ -44,7 +44,7 @@ class Links:
     def make(self, maker: Caller, whose: Caller | None) -> tuple[str, float]:
         """With nobody named, whoever uses it becomes an operator. It replaces the last link of its kind."""
         _require_may_make(maker, whose)
-        invited = whose and not (whose.own().password_hash or whose.operator)
+        invited = whose and not (whose.own().password_hash or whose.own().sso_subject or whose.operator)
         secret, expires = new_secret(), time.time() + (INVITATION_SECONDS if invited else RESET_SECONDS)
         link = Link(digest(secret), whose.own().id if whose else None, maker.account and maker.account.id, expires)
         place = whose.by(maker.name) if whose else {"chain": PLATFORM_CHAIN, "actor": maker.name}
@@ -82,7 +82,7 @@ class Links:
                 self.holder(secret)
                 self._store.execute("DELETE FROM links WHERE hash = ?", digest(secret))
                 self._store.execute("DELETE FROM devices WHERE account_id = ?", whose.own().id)
-                statement = "UPDATE accounts SET password_hash = ?, totp_secret = NULL WHERE id = ?"
+                statement = "UPDATE accounts SET password_hash = ?, totp_secret = NULL, sso_subject = NULL WHERE id = ?"
                 self._store.execute(statement, hashed, whose.own().id)
                 self._sessions.drop(whose, whose, self._sessions.of(whose), "the account was reset")
         self._context.take_effect()
