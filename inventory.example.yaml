@@ -103,6 +103,9 @@ mirrors:
   # apt: https://mirror.example.com/debian
   # apt_security: https://mirror.example.com/debian-security
 
+  # The conda-forge channel, which VS Code comes from. Default: conda-forge itself.
+  # conda: https://mirror.example.com/conda-forge
+
 models:
   # Dollars for a million tokens, in place of the price library's. Also: cache_read, cache_write, long_cache_write,
   # input_audio, output_audio, output_image, and search for a thousand searches.

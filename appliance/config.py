@@ -89,6 +89,8 @@ class HostConfig(msgspec.Struct, frozen=True, kw_only=True):
     pool_bytes: int = 4 * GIB
     record: Record = Record()
     model_prices: dict[str, Price] = {}
+    conda_channel: str = ""
+    """The full address of conda-forge or of its mirror, with no final slash."""
     door: Door = Door()
 
     @property

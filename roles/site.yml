@@ -35,6 +35,10 @@
         - name: Install the release
           ansible.builtin.import_role:
             name: release
+        - name: Install the editor
+          ansible.builtin.import_role:
+            name: assets
+            tasks_from: editor
         - name: Prepare the kernel
           ansible.builtin.import_role:
             name: kernel
@@ -44,6 +48,10 @@
         - name: Finish the image
           ansible.builtin.import_role:
             name: image
+        # After the image, whose npm knows its own default registry.
+        - name: Install the console's assets
+          ansible.builtin.import_role:
+            name: assets
         - name: Configure the daemons
           ansible.builtin.import_role:
             name: config

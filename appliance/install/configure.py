@@ -9,11 +9,12 @@ from appliance import paths
 from appliance.config import Door, HostConfig, load_config
 from appliance.errors import Unavailable
 from appliance.install import presets
+from appliance.install.assets import conda_channel
 from appliance.install.host import layout
 from appliance.install.host.downloads import trusted_roots
 from appliance.install.host.files import write_if_changed
 from appliance.install.host.outcome import Outcome, report
-from appliance.install.registries import Registry, Web, discover
+from appliance.install.registries import Registry, Web, discover, image_clients
 from appliance.install.settings import Settings
 
 
@@ -35,6 +36,7 @@ def host_config(settings: Settings, pool_bytes: int, registries: dict[str, Regis
         pool_bytes=pool_bytes,
         record=settings.record,
         model_prices=settings.model_prices,
+        conda_channel=conda_channel(settings),
         door=Door() if settings.domain.endswith(".localhost") else Door(listen=["*"], https_port=443, http_port=80),
     )
 
@@ -42,7 +44,7 @@ def host_config(settings: Settings, pool_bytes: int, registries: dict[str, Regis
 def configure(request: Request) -> Outcome:
     settings = request.settings
     roots = trusted_roots(settings.extra_cas)
-    clients = msgspec.json.decode((layout.DEFAULT_IMAGE / "clients.json").read_bytes(), type=dict[str, list[str]])
+    clients = image_clients()
     web, previous = Web(settings.network, roots), _previous_config()
 
     def registry(name: str) -> Registry:

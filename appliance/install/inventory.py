@@ -83,7 +83,7 @@ def _inventory(document: Value) -> Inventory:
     if "egress" in top:
         stated |= _egress(top["egress"])
     if "mirrors" in top:
-        mirrors = top["mirrors"].fields("pip", "npm", "apt", "apt_security").items()
+        mirrors = top["mirrors"].fields("pip", "npm", "apt", "apt_security", "conda").items()
         stated["mirrors"] = {client: value.parse(values.parse_mirror) for client, value in mirrors}
     if "models" in top and (prices := top["models"].fields("prices").get("prices")):
         stated["model_prices"] = models.prices(prices)

@@ -20,6 +20,7 @@ import dns.resolver
 from appliance.config import HostConfig, Network
 from appliance.errors import Invalid
 from appliance.install.host.downloads import proxy_variables
+from appliance.install.host.layout import DEFAULT_IMAGE
 from appliance.policy.hosts import WEB_PORTS, Host, Pattern, is_address, parse_authority, parse_pattern
 
 Address = IPv4Address | IPv6Address
@@ -47,6 +48,12 @@ class Registry:
     patterns: list[str]
     private_hosts: list[str]
     notes: list[str] = field(default_factory=list)
+
+
+def image_clients() -> dict[str, list[str]]:
+    """Where each of the default image's clients goes, by preset."""
+    clients: dict[str, list[str]] = json.loads((DEFAULT_IMAGE / "clients.json").read_bytes())
+    return clients
 
 
 def discover(
@@ -83,16 +90,17 @@ def _follow_links(name: str, address: str, outside: Outside, hosts: list[str]) -
     # An address with no final slash is a place that the client downloads from, not an index.
     if not address.endswith("/"):
         return
-    url, page = _fetch(address + _WELL_KNOWN[name], _LARGEST_PAGE, outside, hosts)
+    url, page = fetch(address + _WELL_KNOWN[name], _LARGEST_PAGE, outside, hosts)
     if name == "apt":
         return
     links = _python_links(page) if name == "pypi" else _npm_links(page)
     if not links:
         raise OSError("its answer lists no file")
-    _fetch(_link(url, links[-1]), 1, outside, hosts)
+    fetch(_link(url, links[-1]), 1, outside, hosts)
 
 
-def _fetch(url: str, limit: int, outside: Outside, hosts: list[str]) -> tuple[str, bytes]:
+def fetch(url: str, limit: int, outside: Outside, hosts: list[str]) -> tuple[str, bytes]:
+    """Follows redirects, and adds each host on the way to `hosts`."""
     for _ in range(_MOST_REDIRECTS + 1):
         hosts.append(_pattern(url))
         location, content = outside.get(url, limit)
@@ -151,8 +159,9 @@ def _private_hosts(patterns: list[str], previous: HostConfig, outside: Outside) 
 class Web:
     """The outside world as the inventory describes it. No request carries a credential."""
 
-    def __init__(self, network: Network, roots: str) -> None:
+    def __init__(self, network: Network, roots: str, seconds: float = _SECONDS) -> None:
         self.network = network
+        self._seconds = seconds
         self._proxies = urllib.request.getproxies_environment() | {
             name.removesuffix("_proxy"): value
             for name, value in proxy_variables(network.proxy, network.no_proxy).items()
@@ -170,7 +179,7 @@ class Web:
         opener.add_handler(urllib.request.HTTPSHandler(context=self._tls))
         opener.add_handler(urllib.request.UnknownHandler())
         try:
-            with opener.open(url, timeout=_SECONDS) as response:
+            with opener.open(url, timeout=self._seconds) as response:
                 if 300 <= response.status < 400 and "Location" in response.headers:
                     return response.headers["Location"], b""
                 if response.status != 200:

@@ -10,10 +10,11 @@ HOSTNAME = "lab-host"
 APPLIANCE_DOMAIN = "appliance.test"
 SITES = ("allowed.test", "unlisted.test")
 APT = "apt.lab.test"
+CONDA = "conda.lab.test"
 NPM = "npm.lab.test"
 PYPI = "pypi.lab.test"
 PYPI_FILES = "files.lab.test"
-REGISTRIES = (APT, NPM, PYPI, PYPI_FILES)
+REGISTRIES = (APT, CONDA, NPM, PYPI, PYPI_FILES)
 
 ECHO_PORT = 7007
 

@@ -16,6 +16,9 @@ network:
   extra_cas: [/usr/local/share/ca-certificates/lab-ca.crt]
   private_destinations: [10.77.0.0/24]
 
+mirrors:
+  conda: https://conda.lab.test/conda-forge
+
 storage:
   pool_size: 12G
 

@@ -19,7 +19,7 @@ from pathlib import Path
 from tests.lab import addresses, authority, blank, cache, checkout, git_host, host, installed, ssh
 from tests.lab.commands import CommandFailed, LabError, wait_for
 from tests.lab.plan import Plan
-from tests.lab.registries import apt, npm, pypi
+from tests.lab.registries import apt, conda, npm, pypi
 
 
 class Process(subprocess.Popen):
@@ -153,7 +153,7 @@ class Lab:
     def _make_plan(self):
         keys = authority.layer()
         with ThreadPoolExecutor() as pool:
-            others = [pool.submit(pypi.layer), pool.submit(npm.layer)]
+            others = [pool.submit(pypi.layer), pool.submit(npm.layer), pool.submit(conda.layer)]
             services = pool.submit(git_host.layers)
             repository = apt.layer(keys)
             layers = [blank.layer(keys, repository)]

@@ -47,7 +47,7 @@ def host_clients(root: Path, environment: Mapping[str, str], mirrors: Mapping[st
     if "npm" in mirrors:
         clients.npm = {"registry": [mirrors["npm"]]}
     else:
-        clients.npm = _shareable("npm", _npm_options(root, environment), clients.notes)
+        clients.npm = _shareable("npm", npm_options(root, environment), clients.notes)
     return clients
 
 
@@ -68,7 +68,7 @@ def _pip_options(root: Path, environment: Mapping[str, str]) -> dict[str, str]:
     return options
 
 
-def _npm_options(root: Path, environment: Mapping[str, str]) -> dict[str, str]:
+def npm_options(root: Path, environment: Mapping[str, str]) -> dict[str, str]:
     options = dict(entry for name in _NPM_FILES for entry in _NPM_REGISTRY.findall(text_or_empty(root / name)))
     stated = environment.get("npm_config_registry") or environment.get("NPM_CONFIG_REGISTRY")
     return options | ({"registry": stated} if stated else {})

@@ -10,6 +10,7 @@
     - /opt/appliance
     - /opt/appliance/releases
     - /opt/appliance/libexec
+    - /opt/appliance/assets
     - /opt/appliance/tools
     - /opt/appliance/tools/bin
     - /opt/appliance/tools/ssh

@@ -5,4 +5,5 @@
     packages_purpose: that the daemons need
     packages_wanted: >-
       {{ packages_needed | reject('in', packages_for_image)
-         | reject('in', [] if appliance.settings.harden else packages_for_harden) | list }}
+         | reject('in', [] if appliance.settings.harden else packages_for_harden)
+         | reject('in', packages_for_acme) | list }}

@@ -8,6 +8,7 @@ packages_needed:
   - golang-github-containers-common
   - iptables
   - kmod
+  - lego
   - libc6-dev
   - mmdebstrap
   - mount
@@ -21,3 +22,4 @@ packages_needed:
 
 packages_for_image: [ca-certificates, mmdebstrap, mount, util-linux]
 packages_for_harden: [unattended-upgrades]
+packages_for_acme: [lego]

@@ -1,4 +1,4 @@
-"""An npm registry with one plain and one scoped package, and the coding clients."""
+"""An npm registry with one plain and one scoped package, the coding clients, and xterm.js."""
 
 import base64
 import hashlib
@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from appliance.install import pins
 from tests.lab import addresses, cache, checkout
 from tests.lab.commands import call
 
@@ -23,6 +24,7 @@ PACKAGES = [
     *(f"@anthropic-ai/claude-code-{_PLATFORM}@{CLAUDE_CODE}", f"@anthropic-ai/claude-code@{CLAUDE_CODE}"),
     *(f"@openai/codex@{CODEX}-{_PLATFORM}", f"@openai/codex@{CODEX}"),
     *(f"@lydell/node-pty-{_PLATFORM}@1.1.0", "@lydell/node-pty@1.1.0", f"@google/gemini-cli@{GEMINI_CLI}"),
+    *(re.sub(r"/-/.*-(.*)\.tgz", r"@\1", pin.path) for pin in pins.XTERM),
 ]
 _INSTALLED_BY = (
     *("name", "version", "bin", "engines", "os", "cpu", "libc", "scripts"),
