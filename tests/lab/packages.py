@@ -39,6 +39,7 @@ TEST_TOOLS = [
     "socat",
     "rsync",
     "pebble",
+    "knot",
 ]
 
 

@@ -43,7 +43,9 @@ class Desk:
                     return door.Rechecked(list(map(self._verdict, tickets)))
                 case door.StartEditor(ticket):
                     admission = self._entrances.admission(ticket)
-                    editor.start(ticket.workspace_id, admission.actor, admission.file_transfer)
+                    editor.start(
+                        ticket.workspace_id, admission.actor, admission.file_transfer, self._context.config.origin
+                    )
                     return Done()
                 case door.Blocked(ticket, url):
                     self._blocked(ticket, url)

@@ -43,6 +43,8 @@
       owner: appliance-git
     - path: /var/lib/appliance/model
       owner: appliance-model
+    - path: /var/lib/appliance/acme
+      owner: appliance-acme
     - path: /var/log/appliance
       mode: "0750"
 

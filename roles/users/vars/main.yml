@@ -9,3 +9,4 @@ users_names:
   - appliance-model
   - appliance-frontdoor
   - appliance-attach
+  - appliance-acme
