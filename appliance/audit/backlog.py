@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from appliance.audit.events import AnyEvent, EventsLost
+from appliance.audit.events import AnyEvent
+from appliance.audit.events.record import EventsLost
 
 MOST_HELD_PER_CHAIN = 50_000
 

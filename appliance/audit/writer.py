@@ -7,7 +7,8 @@ from pathlib import Path
 import msgspec
 
 from appliance.audit.checkpoints import TreeHead
-from appliance.audit.events import FORMAT_VERSION, Event, TornLineSetAside
+from appliance.audit.events import FORMAT_VERSION, Event
+from appliance.audit.events.record import TornLineSetAside
 from appliance.audit.merkle import Frontier, leaf_hash
 from appliance.audit.segments import read_link, segment_path, segments, whole_lines
 from appliance.files import sync_directory, write_atomically

@@ -2,7 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from appliance.audit.backlog import Backlog
-from appliance.audit.events import EventsLost, Lookup, LookupFlood
+from appliance.audit.events import Lookup, LookupFlood
+from appliance.audit.events.record import EventsLost
 from appliance.audit.floods import BURST_EVENTS, EVENTS_PER_SECOND, Folder
 
 

@@ -9,18 +9,25 @@ from appliance.audit.events.base import Outcome as Outcome
 from appliance.audit.events.git import GitEvent
 from appliance.audit.events.identity import IdentityEvent
 from appliance.audit.events.model import ModelEvent
+from appliance.audit.events.record import RecordEvent
 from appliance.audit.events.transfer import TransferEvent
 
 
 class OrgCreated(Event, kw_only=True, tag="identity.org.create"):
+    """An organisation was made. It opens that organisation's chain."""
+
     org_id: str
 
 
 class OrgRemoved(Event, kw_only=True, tag="identity.org.remove"):
+    """An organisation was removed. Its chain stays."""
+
     org_id: str
 
 
 class MemberChanged(Event, kw_only=True, tag="identity.member"):
+    """A member was added, removed, suspended or resumed, or their role changed."""
+
     member: str
     member_id: str
     before: str | None
@@ -28,41 +35,47 @@ class MemberChanged(Event, kw_only=True, tag="identity.member"):
 
 
 class CredentialSet(Event, kw_only=True, tag="identity.credential.set"):
+    """A credential was stored or replaced."""
+
     name: str
 
 
 class CredentialRemoved(Event, kw_only=True, tag="identity.credential.remove"):
+    """A credential was removed."""
+
     name: str
 
 
 class WorkspaceCreated(Event, kw_only=True, tag="workspace.create"):
+    """A workspace was made."""
+
     owner: str | None
     image: str
     address: str
 
 
 class WorkspaceStarted(Event, kw_only=True, tag="workspace.start"):
-    pass
+    """A workspace was started."""
 
 
 class WorkspaceStopped(Event, kw_only=True, tag="workspace.stop"):
-    pass
+    """A workspace was stopped."""
 
 
 class WorkspaceRemoved(Event, kw_only=True, tag="workspace.remove"):
-    pass
+    """A workspace was removed, with its volume."""
 
 
 class WorkspacePaused(Event, kw_only=True, tag="workspace.pause"):
-    pass
+    """A workspace was paused, because the storage pool is nearly full."""
 
 
 class WorkspaceResumed(Event, kw_only=True, tag="workspace.resume"):
-    pass
+    """A paused workspace runs again."""
 
 
 class CommandStarted(Event, kw_only=True, tag="workspace.exec"):
-    """Arguments may hold secrets, so only the program is named."""
+    """A command was started. Arguments may hold secrets, so only the program is named."""
 
     session: str
     program: str
@@ -70,11 +83,15 @@ class CommandStarted(Event, kw_only=True, tag="workspace.exec"):
 
 
 class CommandEnded(Event, kw_only=True, tag="workspace.exit"):
+    """A command ended."""
+
     session: str
     status: int
 
 
 class SettingChanged(Event, kw_only=True, tag="policy.set"):
+    """A setting changed."""
+
     key: str
     member: str | None
     before: str
@@ -82,6 +99,8 @@ class SettingChanged(Event, kw_only=True, tag="policy.set"):
 
 
 class RiskAccepted(Event, kw_only=True, tag="policy.risk"):
+    """The risk of a setting was accepted."""
+
     key: str
     value: str
     member: str | None
@@ -89,42 +108,56 @@ class RiskAccepted(Event, kw_only=True, tag="policy.risk"):
 
 
 class RuleChanged(Event, kw_only=True, tag="policy.rule"):
+    """An egress rule was added, changed or removed."""
+
     pattern: str
     before: str | None
     after: str | None
 
 
 class InventoryApplied(Event, kw_only=True, tag="policy.inventory"):
+    """What the inventory pins changed."""
+
     before: list[str]
     after: list[str]
 
 
 class ApprovalRequested(Event, kw_only=True, tag="approval.request"):
+    """Something was asked for."""
+
     request: str
     kind: str
 
 
 class ApprovalDecided(Event, kw_only=True, tag="approval.decide"):
+    """A request was decided, or expired."""
+
     request: str
     kind: str
     state: str
 
 
 class ApprovalAnnounced(Event, kw_only=True, tag="approval.announce"):
+    """A request was sent to the approvals webhook."""
+
     request: str
 
 
 class Lookup(Counted, kw_only=True, tag="dns.query"):
+    """A workspace looked a name up."""
+
     host: str
     query_type: str
     rule: str
 
 
 class LookupFlood(Counted, kw_only=True, tag="dns.flood"):
-    pass
+    """Lookups that were only counted."""
 
 
 class EgressOpened(Event, kw_only=True, tag="egress.open"):
+    """A connection was let through, before any byte left."""
+
     tunnel: str
     host: str
     port: int
@@ -133,6 +166,8 @@ class EgressOpened(Event, kw_only=True, tag="egress.open"):
 
 
 class EgressClosed(Event, kw_only=True, tag="egress.close"):
+    """A connection ended, with its totals."""
+
     tunnel: str
     host: str
     port: int
@@ -144,35 +179,31 @@ class EgressClosed(Event, kw_only=True, tag="egress.close"):
 
 
 class EgressRefused(Counted, kw_only=True, tag="egress.refuse"):
+    """A connection was refused."""
+
     host: str | None
     port: int | None
     rule: str
 
 
 class EgressFlood(Counted, kw_only=True, tag="egress.flood"):
-    pass
+    """Refusals that were only counted."""
 
 
 class PacketDropped(Counted, kw_only=True, tag="firewall.drop"):
+    """The firewall dropped a packet."""
+
     protocol: str
     destination: str
     port: int | None
 
 
 class DropFlood(Counted, kw_only=True, tag="firewall.flood"):
-    pass
+    """Drops that were only counted."""
 
 
 class FirewallRestored(Event, kw_only=True, tag="firewall.restore"):
-    pass
-
-
-class EventsLost(Counted, kw_only=True, tag="audit.lost"):
-    pass
-
-
-class TornLineSetAside(Event, kw_only=True, tag="audit.recover"):
-    bytes: int
+    """Firewall rules that had been changed were put back."""
 
 
 AnyEvent = (
@@ -182,7 +213,7 @@ AnyEvent = (
     | SettingChanged | RiskAccepted | RuleChanged | InventoryApplied
     | ApprovalRequested | ApprovalDecided | ApprovalAnnounced
     | Lookup | LookupFlood | EgressOpened | EgressClosed | EgressRefused | EgressFlood
-    | PacketDropped | DropFlood | FirewallRestored | EventsLost | TornLineSetAside
+    | PacketDropped | DropFlood | FirewallRestored | RecordEvent
     | AttachEvent
     | GitEvent | ModelEvent | IdentityEvent
 )  # fmt: skip

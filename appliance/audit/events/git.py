@@ -4,6 +4,8 @@ from appliance.audit.events.base import Counted, Event
 
 
 class GitPolicyChanged(Event, kw_only=True, tag="policy.git"):
+    """A git host, binding, grant or rule of the gate changed."""
+
     subject: str
     member: str | None = None
     before: str | None
@@ -11,12 +13,16 @@ class GitPolicyChanged(Event, kw_only=True, tag="policy.git"):
 
 
 class Fetched(Event, kw_only=True, tag="git.fetch"):
+    """A workspace read from a repository."""
+
     repository: str
     what: str
     anonymous: bool
 
 
 class PushHeld(Event, kw_only=True, tag="git.hold"):
+    """A push waits for approval."""
+
     push: str
     repository: str
     refs: list[str]
@@ -25,6 +31,8 @@ class PushHeld(Event, kw_only=True, tag="git.hold"):
 
 
 class PushJudged(Event, kw_only=True, tag="git.push"):
+    """The broker's verdict on a push, before anything is forwarded."""
+
     push: str
     repository: str
     refs: list[str]
@@ -36,18 +44,24 @@ class PushJudged(Event, kw_only=True, tag="git.push"):
 
 
 class PushEnded(Event, kw_only=True, tag="git.push.end"):
+    """Upstream's answer to a push."""
+
     push: str
     repository: str
     label: str | None
 
 
 class LfsUploaded(Event, kw_only=True, tag="git.lfs"):
+    """An LFS object was uploaded."""
+
     repository: str
     object: str
     bytes: int
 
 
 class ApiCalled(Event, kw_only=True, tag="git.api"):
+    """A call to the git host's API, before it is forwarded."""
+
     call: str
     host: str
     method: str
@@ -57,21 +71,27 @@ class ApiCalled(Event, kw_only=True, tag="git.api"):
 
 
 class ApiAnswered(Event, kw_only=True, tag="git.api.end"):
+    """The answer to a call that writes."""
+
     call: str
     status: int | None
 
 
 class TokenMounted(Event, kw_only=True, tag="git.token"):
+    """A read-only token was put into a workspace."""
+
     repositories: list[str]
     expires: int
 
 
 class GitRefused(Counted, kw_only=True, tag="git.refuse"):
+    """The broker refused a request."""
+
     target: str
 
 
 class GitFlood(Counted, kw_only=True, tag="git.flood"):
-    pass
+    """Refusals that were only counted."""
 
 
 GitEvent = (

@@ -4,7 +4,7 @@ from appliance.audit.events.base import Event
 
 
 class SignedIn(Event, kw_only=True, tag="identity.signin"):
-    """Also the making of a token. A refusal has no session."""
+    """A sign-in, or the making of a token. A refusal has no session."""
 
     session: str | None
     kind: str
@@ -14,21 +14,29 @@ class SignedIn(Event, kw_only=True, tag="identity.signin"):
 
 
 class SessionEnded(Event, kw_only=True, tag="identity.signout"):
+    """A session or token ended."""
+
     session: str
     kind: str
     member: str
 
 
 class LinkMade(Event, kw_only=True, tag="identity.link"):
+    """A one-time sign-in link was made."""
+
     member: str | None
 
 
 class AccountChanged(Event, kw_only=True, tag="identity.account"):
+    """An account's password, second factor or rights changed."""
+
     member: str
     change: str
 
 
 class WorkspaceEntered(Event, kw_only=True, tag="workspace.enter"):
+    """Someone went into a workspace through the front door, or was refused."""
+
     session: str | None
     purpose: str
     port: int | None
@@ -36,6 +44,8 @@ class WorkspaceEntered(Event, kw_only=True, tag="workspace.enter"):
 
 
 class PortShared(Event, kw_only=True, tag="workspace.share"):
+    """A workspace's port was shared, or no longer is."""
+
     port: int
     shared: bool
 

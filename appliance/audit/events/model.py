@@ -4,6 +4,8 @@ from appliance.audit.events.base import Counted, Event
 
 
 class ModelOpened(Event, kw_only=True, tag="model.open"):
+    """A model call, before any byte leaves."""
+
     call: str
     provider: str
     model: str | None
@@ -12,6 +14,8 @@ class ModelOpened(Event, kw_only=True, tag="model.open"):
 
 
 class ModelClosed(Event, kw_only=True, tag="model.close"):
+    """A model call ended, with its use and cost."""
+
     call: str
     provider: str
     model: str | None
@@ -33,6 +37,8 @@ class ModelClosed(Event, kw_only=True, tag="model.close"):
 
 
 class ModelRefused(Counted, kw_only=True, tag="model.refuse"):
+    """A model call was refused."""
+
     provider: str | None
     model: str | None
     status: int
@@ -40,11 +46,13 @@ class ModelRefused(Counted, kw_only=True, tag="model.refuse"):
 
 
 class ModelKeyTried(Event, kw_only=True, tag="model.try_key"):
+    """A new key was tried against its provider."""
+
     provider: str
 
 
 class ModelFlood(Counted, kw_only=True, tag="model.flood"):
-    pass
+    """Refusals that were only counted."""
 
 
 ModelEvent = ModelOpened | ModelClosed | ModelRefused | ModelKeyTried | ModelFlood
