@@ -8,9 +8,10 @@ from twisted.internet.threads import deferToThread
 from appliance import paths
 from appliance.door.sso import provider_address
 from appliance.names import SSO_CREDENTIAL
+from appliance.wire import hostd
 from appliance.wire.door import AskProvider, ProviderSaid
 from daemons.common.fetching import fetch
-from daemons.common.outbound import Outbound, read_secret
+from daemons.common.outbound import Outbound
 
 LARGEST_ANSWER = 1 << 20
 
@@ -22,7 +23,7 @@ async def ask_provider(outbound: Outbound, verb: AskProvider) -> ProviderSaid:
         headers["Authorization"] = f"Bearer {verb.bearer}"
     if form:
         headers["Content-Type"] = "application/x-www-form-urlencoded"
-        secret = await read_secret(verb.org_id, SSO_CREDENTIAL)
+        secret = (await deferToThread(hostd.ask, hostd.ReadCredential(verb.org_id, SSO_CREDENTIAL), hostd.Secret)).value
         if secret and verb.secret_in_form:
             form["client_secret"] = secret.decode()
         elif secret:
