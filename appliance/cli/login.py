@@ -118,7 +118,7 @@ def logout() -> None:
             ask(to, "POST", "sign-out")
     except ApplianceError as error:
         raise Unavailable(
-            f"the sign-in is removed from this machine, but lasts on the appliance until it expires or is revoked: {error}"
+            f"the sign-in is gone from this machine, but lasts on the appliance until it expires: {error}"
         ) from None
     say(f"Signed out of {to.origin}.")
 

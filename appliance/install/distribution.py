@@ -56,9 +56,10 @@ def running_distribution() -> Distribution:
 
 def zipped(members: Mapping[str, bytes]) -> bytes:
     buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in sorted(members.items()):
-            archive.writestr(name, content)
+            # With no date, so that the same files always give the same hash.
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
     return buffer.getvalue()
 
 

@@ -14,6 +14,7 @@ from appliance.policy.roles import Need
 from daemons.control.api import (
     account,
     approvals,
+    client,
     credentials,
     entrances,
     files,
@@ -49,6 +50,7 @@ ROUTERS: list[tuple[str, APIRouter]] = [
     ("/v1/orgs", models.router),
     ("/v1/orgs", sso.router),
     ("", entrances.browser_router),
+    ("", client.router),
     ("", sso.browser_router),
 ]
 
