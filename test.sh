@@ -4,17 +4,6 @@
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")"
 
-venv=$PWD/.venv
-
-prepare() {
-    tests/lab/prepare-machine gcc libc6-dev python3-dev python3-venv
-    if ! cmp -s requirements-dev.txt "$venv/installed.txt"; then
-        /usr/bin/python3 -m venv --clear "$venv"
-        "$venv/bin/pip" install --quiet --require-hashes -r requirements-dev.txt
-        cp requirements-dev.txt "$venv/installed.txt"
-    fi
-}
-
 # A failed check does not stop the rest, so one run shows all that is wrong.
 failed=()
 check() {
@@ -24,8 +13,8 @@ check() {
     echo "== $((SECONDS - started)) s"
 }
 
-prepare
-export PATH=$venv/bin:$PATH
+tests/prepare
+export PATH=$PWD/.venv/bin:$PATH
 
 check ruff check .
 check ruff format --check .
