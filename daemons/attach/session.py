@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import paramiko
-from paramiko.common import MSG_CHANNEL_DATA, MSG_CHANNEL_REQUEST, MSG_CHANNEL_SUCCESS
+from paramiko.common import MSG_CHANNEL_DATA, MSG_CHANNEL_REQUEST
 
 from appliance import paths
 from appliance.audit.events import Outcome
@@ -134,7 +134,9 @@ class Session(Channel):
     def _forbidden(self) -> str | None:
         admission = self._visit.admission
         if self._kind in command_lines.TRANSFERS and not admission.file_transfer:
-            return f"{self._kind} is refused: file transfer is off for {admission.workspace}; see `appliance policy show`"
+            return (
+                f"{self._kind} is refused: file transfer is off for {admission.workspace}; see `appliance policy show`"
+            )
         return None
 
     def revise(self) -> None:

@@ -147,7 +147,11 @@ class Transport(_Private):  # type: ignore[misc]
     _CLIENT_ID = "OpenSSH_compatible appliance"
 
     def __init__(
-        self, wire: Wire, key: paramiko.PKey, handlers: Mapping[int, Callable[[paramiko.Message], None]], rekeyed: Handler
+        self,
+        wire: Wire,
+        key: paramiko.PKey,
+        handlers: Mapping[int, Callable[[paramiko.Message], None]],
+        rekeyed: Handler,
     ) -> None:
         super().__init__(cast(socket.socket, wire), server_sig_algs=False)
         self._wire, self._rekeyed = wire, rekeyed

@@ -15,6 +15,7 @@ from appliance.wire.calls import RESTART_SECONDS
 from appliance.wire.door import Admission
 from daemons.common.links import RECONNECT_SECONDS
 from daemons.frontdoor.asking import not_answering
+from daemons.frontdoor.attach import Tunnel
 from daemons.frontdoor.commands import Commands
 from daemons.frontdoor.exchange import Exchange
 from daemons.frontdoor.streams import Stream
@@ -31,7 +32,7 @@ class Console:
     def __init__(self, door: "Door") -> None:
         self.socket = paths.WEB_SOCKET
         self._door = door
-        self._by_purpose: dict[str, Callable[[WebSocket], object]] = {"stream": Commands(door).serve}
+        self._by_purpose: dict[str, Callable[[WebSocket], object]] = {"stream": Commands(door).serve, "attach": Tunnel}
 
     def serve(self, authority: bytes, visitor: Visitor) -> None:
         visitor.hold(None)

@@ -40,6 +40,7 @@ class WebSocket:
         self.on_binary: Callable[[bytes], object] = nothing
         self.on_close: Callable[[], object] = nothing
         self.open = True
+        self.address = visitor.door.client_of(visitor)
         self._visitor = visitor
         self._protocol = Protocol(Side.SERVER, state=State.OPEN, max_size=LARGEST_FRAME)
         self._fragments: list[Frame] = []

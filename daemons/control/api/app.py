@@ -14,6 +14,7 @@ from appliance.policy.roles import Need
 from daemons.control.api import (
     account,
     approvals,
+    attach,
     client,
     credentials,
     entrances,
@@ -37,6 +38,7 @@ ROUTERS: list[tuple[str, APIRouter]] = [
     ("/v1", signing_in.router),
     ("/v1", account.router),
     ("/v1", operators.router),
+    ("/v1", attach.router),
     ("/v1", github.router),
     ("/v1", host.router),
     ("/v1/orgs", workspaces.router),

@@ -50,7 +50,8 @@ class Sessions:
             workspace_id, parent.id if parent else None,
         )  # fmt: skip
         self._require_unchanged(who)
-        if len(self.of(who)) >= MOST_PER_ACCOUNT:
+        # Attach tokens are made unasked, so they must not use up the room for signing in.
+        if sum((each.kind == "attach") == (kind == "attach") for each in self.of(who)) >= MOST_PER_ACCOUNT:
             raise Conflict(f"{account.email} has {MOST_PER_ACCOUNT} sessions and tokens; revoke some first")
         event = SignedIn(
             **who.by(), outcome="allow", session=session.id, kind=kind, method=method, address=address, scopes=[*scopes]
