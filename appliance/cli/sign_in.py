@@ -42,7 +42,7 @@ def parse_origin(typed: str) -> str:
     return f"https://{authority}"
 
 
-def _read(name: str) -> dict[str, Any]:
+def read_stored(name: str) -> dict[str, Any]:
     path = folder() / name
     try:
         found = json.loads(path.read_bytes())
@@ -57,7 +57,7 @@ def _read(name: str) -> dict[str, Any]:
     raise Invalid(f"{path} is damaged; remove it, and run `appliance login URL`")
 
 
-def _write(name: str, content: dict[str, Any]) -> None:
+def write_stored(name: str, content: dict[str, Any]) -> None:
     from tempfile import NamedTemporaryFile
 
     try:
@@ -72,15 +72,15 @@ def _write(name: str, content: dict[str, Any]) -> None:
 
 def known(origin: str) -> dict[str, Any]:
     """What outlasts a sign-in: the pinned `ca`, and the `devices` marks by email."""
-    return dict(_read(_KNOWN).get(origin, {}))
+    return dict(read_stored(_KNOWN).get(origin, {}))
 
 
 def remember(origin: str, **facts: object) -> None:
-    _write(_KNOWN, _read(_KNOWN) | {origin: known(origin) | facts})
+    write_stored(_KNOWN, read_stored(_KNOWN) | {origin: known(origin) | facts})
 
 
 def stored() -> SignIn | None:
-    found = _read(_CURRENT)
+    found = read_stored(_CURRENT)
     if not found:
         return None
     origin = parse_origin(str(found.get("url")))
@@ -88,7 +88,7 @@ def stored() -> SignIn | None:
 
 
 def store(sign_in: SignIn) -> None:
-    _write(_CURRENT, {"url": sign_in.origin, "token": sign_in.token})
+    write_stored(_CURRENT, {"url": sign_in.origin, "token": sign_in.token})
 
 
 def forget() -> None:

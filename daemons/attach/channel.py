@@ -215,7 +215,7 @@ class Channel:
         """What it sent before is still delivered."""
         self._hang_up()
         self._input_ended = True
-        if not self._input:
+        if not (self._input and self._bridged):
             self.close()
 
     def _hang_up(self) -> None:

@@ -154,9 +154,7 @@ class Connection:
 
 def _described(failure: BaseException | None) -> str:
     # paramiko wraps whatever interrupts the client's first line, its going away included.
-    if failure is None or isinstance(failure.__context__ or failure, EOFError | ConnectionError):
-        return ""
-    if isinstance(failure, EOFError):
+    if failure is None or any(isinstance(each, EOFError | ConnectionError) for each in (failure, failure.__context__)):
         return ""
     if isinstance(failure, paramiko.SSHException | ApplianceError):
         return str(failure)[:200]

@@ -50,13 +50,12 @@ class Forward(Channel):
             self.send(MSG_CHANNEL_OPEN_FAILURE, code, str(result), "")
             self._told_closed = True
             self.close("deny" if denied else "error", str(result))
-        elif self.open and not self._told_closed:
+        elif self.open:
             self._socket = result
             self.confirm()
             self._bridge(os.dup(result.fileno()), os.dup(result.fileno()))
         else:
             result.close()
-            self.close()
 
     def _close_sink(self) -> None:
         super()._close_sink()

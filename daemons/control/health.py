@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from appliance.config import GIB
 from appliance.errors import ApplianceError
-from appliance.wire import audit, hostd
+from appliance.wire import attach, audit, hostd
 from daemons.control.directory import Workspace
 from daemons.control.services import Services
 
@@ -32,6 +32,10 @@ def check(services: Services) -> Health:
         _check_host(services, context.survey(patience=0), health)
         health.daemons["hostd"] = "ok"
     health.daemons |= {name: trouble or "ok" for name, trouble in context.publisher.health().items()}
+    health.daemons["attach"] = "not answering"
+    with suppress(ApplianceError):
+        attach.ATTACH.ask(attach.Ping(), hostd.Done, timeout=3, patience=0)
+        health.daemons["attach"] = "ok"
     if services.inventory_problem:
         health.problems.append(f"the inventory: {services.inventory_problem}")
     health.healthy = not health.problems and set(health.daemons.values()) == {"ok"}
