@@ -50,11 +50,11 @@ class Org:
         created = self.json(f"ws create {name or fresh_name('ws')}" + (f" --owner {owner}" if owner else ""))
         return Workspace(self, created)
 
-    def events(self, kind="", **fields):
+    def events(self, kind="", /, **fields):
         lines = self.cli(f"audit tail -n 100000 --json --type '{kind}'").stdout.splitlines()
         return [event for event in map(json.loads, lines) if fields.items() <= event.items()]
 
-    def event(self, kind, **fields):
+    def event(self, kind, /, **fields):
         """The newest such event, once there is one."""
         return eventually(lambda: self.events(kind, **fields))[-1]
 

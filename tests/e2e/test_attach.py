@@ -224,7 +224,7 @@ def test_it_is_off_until_the_risk_is_accepted_and_switching_off_cuts(attached, l
 def test_a_token_opens_one_tunnel_for_its_owner_until_it_expires(attached):
     lab, owner = attached.lab, attached.owner
     token = token_for(owner)
-    (listed,) = (each for each in owner.api("GET", "sessions") if each["id"] == token["id"])
+    (listed,) = (each for each in owner.api("GET", "orgs/-/sessions") if each["id"] == token["id"])
     assert listed["expires"] == token["expires"]
     assert owner.call("POST", "orgs/-/workspaces/demo/attach-tokens", {"seconds": 12 * 3600 + 1}).status == 422
     assert Person(lab, token["secret"]).call("GET", "orgs/-/workspaces").status == 403
