@@ -14,7 +14,7 @@ from websockets.sync.client import ClientConnection
 
 from appliance.cli.client import call, in_org, signed_in, websocket
 from appliance.cli.common import inert, org_option
-from appliance.cli.sign_in import read_stored, write_stored
+from appliance.cli.sign_in import SignIn, read_stored, write_stored
 from appliance.errors import ApplianceError, Forbidden, Invalid, Unauthenticated, Unavailable
 from appliance.names import parse_name
 
@@ -33,9 +33,12 @@ def parse_host(host: str, org: str | None) -> tuple[str | None, str]:
     return parse_name(named, "organisation") if dot else org, parse_name(name, "workspace")
 
 
+def token_key(to: SignIn, org: str | None, name: str) -> str:
+    return sha256(f"{to.origin} {to.token} {org} {name}".encode()).hexdigest()
+
+
 def open_tunnel(org: str | None, name: str) -> ClientConnection:
-    to, path, now = signed_in(), in_org(org, "workspaces", name), time.time()
-    key = sha256(f"{to.origin} {to.token} {path}".encode()).hexdigest()
+    key, path, now = token_key(signed_in(), org, name), in_org(org, "workspaces", name), time.time()
     young = {}
     # The file only saves a request, so nothing that goes wrong with it matters.
     with suppress(ApplianceError, LookupError, TypeError):

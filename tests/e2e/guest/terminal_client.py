@@ -22,7 +22,7 @@ def typed(keys, wanted):
 
 typed(b"", b"$ ")
 typed(b"echo $TERM $(stty size) $(shopt -q login_shell && echo log''in)\n", b"login")
-typed(b"sh -c 'trap \"stty size\" WINCH; echo wait\"\"ing; while sleep 0.1; do :; done'\n", b"waiting")
+typed(b'sh -c \'trap "stty size" WINCH; echo wait""ing; while sleep 0.1; do :; done\'\n', b"waiting")
 termios.tcsetwinsize(terminal, (50, 132))
 typed(b"", b"50 132")
 typed(b"\x03", b"$ ")

@@ -1,4 +1,4 @@
-"""Run on a laptop: what VS Code's Remote-SSH does. It pipes a script to `ssh -T -D`, then speaks through the forward."""
+"""Run on a laptop: what VS Code's Remote-SSH does. It feeds a script to `ssh -T -D`, then uses the forward."""
 
 import json
 import re
