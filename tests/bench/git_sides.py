@@ -44,10 +44,19 @@ class Side:
         assert int(commits) == git_history.COMMITS + self.pushes
         return milliseconds
 
-    def push(self, settle=True):
+    def age(self, pushes):
+        """Make so many pushes, untimed."""
+        numbers = range(self.pushes + 1, self.pushes + pushes + 1)
+        script = "".join(f"{SMALL_COMMIT.format(number=number)}{self._push}\n" for number in numbers)
+        self.workspace.run(
+            f"cd {self.folder} && cat >../age.sh && bash -e ../age.sh", stdin=script.encode(), timeout=900
+        )
+        self.pushes += pushes
+
+    def push(self):
         """Milliseconds to push one small commit."""
         self.pushes += 1
-        return self._timed(f"cd {self.folder}; {SMALL_COMMIT.format(number=self.pushes)}", self._push, "", settle)
+        return self._timed(f"cd {self.folder}; {SMALL_COMMIT.format(number=self.pushes)}", self._push, "")
 
     def check_that_secrets_are_refused(self):
         """Else the figures would be those of a side that does not scan."""
@@ -58,11 +67,11 @@ class Side:
         assert refused.returncode and "deploy.pem" in refused.stderr and self._upstream() == before, refused
         self.workspace.run(f"git -C {self.folder} reset --quiet --hard HEAD~")
 
-    def _timed(self, before, command, after, settle=True):
+    def _timed(self, before, command, after):
         """Timed inside the workspace. It counts only if the clone and upstream then agree."""
         script = f"""set -e
         {before}
-        sleep {SECONDS_TO_SETTLE * settle}
+        sleep {SECONDS_TO_SETTLE}
         started=$EPOCHREALTIME
         {command}
         ended=$EPOCHREALTIME

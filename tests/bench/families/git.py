@@ -8,7 +8,6 @@ from tests.bench.measuring import Result, alternate
 
 DIRECT = "direct to Gitea"
 CLONE_ROUNDS = 9
-TENTH, THOUSANDTH = range(6, 16), range(991, 1001)
 
 
 def cloned(side, scans):
@@ -50,16 +49,16 @@ def beside_a_direct_clone(lab):
 
 
 def thousandth_push(lab):
-    """To `git http-backend`, which hides least. It may slow down too, so direct pushes take turns with ours."""
-    sides = [cloned(stage(lab).ours(gitea=False), scans=True), cloned(stage(lab).direct(gitea=False), scans=False)]
-    taken = {}
-    for number in range(1, THOUSANDTH.stop):
-        for side in sides if number % 2 else reversed(sides):
-            taken[side, number] = side.push(settle=number in TENTH or number in THOUSANDTH)
-    ours, direct = ([[taken[side, number] for number in span] for span in (THOUSANDTH, TENTH)] for side in sides)
+    """To `git http-backend`, which hides least. An old repository and a young one take turns, so drift hits both."""
+    sides = []
+    for make, scans in ((stage(lab).ours, True), (stage(lab).direct, False)):
+        for earlier in (990, 1):
+            sides.append(cloned(make(gitea=False), scans))
+            sides[-1].age(earlier)
+    old, young, *direct = pushes_of(*sides)
     late, early = map(median, direct)
     note = f"direct: {early:.1f} ms at the tenth push, {late:.1f} ms at the thousandth, ratio {early / late:.2f}"
-    return Result(*ours, "ms", "our tenth push", 1.0, note=note)
+    return Result(old, young, "ms", "our tenth push", 1.0, note=note)
 
 
 BENCHMARKS = {
