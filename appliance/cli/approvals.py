@@ -5,7 +5,7 @@ import re
 import click
 
 from appliance.cli.client import call, in_org
-from appliance.cli.common import inert, json_option, org_option, print_json, print_rows
+from appliance.cli.common import inert, json_option, org_option, print_json, print_rows, say
 from appliance.errors import Invalid
 
 
@@ -43,7 +43,7 @@ def show(request_id: str, org: str | None, as_json: bool) -> None:
     if as_json:
         print_json(shown)
     else:
-        click.echo(f"{shown['id']} ({shown['state']}): {inert(shown['summary'])}\n\n{shown['detail'] or ''}".rstrip())
+        say(f"{shown['id']} ({shown['state']}): {inert(shown['summary'])}\n\n{shown['detail'] or ''}".rstrip())
 
 
 @approvals.command()
@@ -61,7 +61,7 @@ def show(request_id: str, org: str | None, as_json: bool) -> None:
 def allow(request_id: str, scope: str, duration: str | None, port: int | None, org: str | None) -> None:
     """Grant a request."""
     body = {"scope": scope, "duration": duration, "port": port}
-    click.echo(f"Granted: {call('POST', in_org(org, 'approvals', request_id, 'allow'), body)['rule']}")
+    say(f"Granted: {call('POST', in_org(org, 'approvals', request_id, 'allow'), body)['rule']}")
 
 
 @approvals.command()
@@ -70,4 +70,4 @@ def allow(request_id: str, scope: str, duration: str | None, port: int | None, o
 def deny(request_id: str, org: str | None) -> None:
     """Deny a request. The workspace cannot make it again for a day."""
     call("POST", in_org(org, "approvals", request_id, "deny"))
-    click.echo(f"Denied {request_id}.")
+    say(f"Denied {request_id}.")

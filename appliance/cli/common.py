@@ -34,15 +34,27 @@ workspace_option = click.option("--ws", "--workspace", "workspace", metavar="NAM
 
 def say(text: str, err: bool = False) -> None:
     """For a sentence that holds the server's words."""
-    click.echo("\n".join(map(inert, text.split("\n"))), err=err)
+    click.echo("\n".join(map(inert, text.expandtabs().split("\n"))), err=err)
 
 
 def print_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
+def print_link(made: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(made)
+    else:
+        say(made["link"])
+        say(f"It works once, until {made['expires']}. Whoever holds it can take the account.", err=True)
+
+
+def _cell(value: object) -> str:
+    return inert((", ".join(map(str, value)) or None) if isinstance(value, list) else value)
+
+
 def print_columns(rows: Iterable[Sequence[object]]) -> None:
-    cells = [list(map(inert, row)) for row in rows]
+    cells = [list(map(_cell, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     click.echo("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
 

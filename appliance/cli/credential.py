@@ -5,7 +5,7 @@ import sys
 import click
 
 from appliance.cli.client import call, in_org
-from appliance.cli.common import Name, inert, json_option, org_option, print_rows, read_text
+from appliance.cli.common import Name, inert, json_option, org_option, print_rows, read_text, say
 from appliance.errors import Invalid
 from appliance.names import (
     GIT_CREDENTIAL_PREFIX,
@@ -38,12 +38,12 @@ def set_credential(name: str, misplaced: tuple[str, ...], org: str | None) -> No
     else:
         value = read_text("-", LARGEST_CREDENTIAL)
     stored = call("PUT", in_org(org, "credentials", name), {"value": value})
-    click.echo(f"Stored {name}." if stored["changed"] else f"{name} is unchanged.")
+    say(f"Stored {name}." if stored["changed"] else f"{name} is unchanged.")
     spent = (*PROVIDER_CREDENTIALS, PROXY_CREDENTIAL, WEBHOOK_CREDENTIAL)
     if name not in spent and not name.startswith((MODEL_CREDENTIAL_PREFIX, GIT_CREDENTIAL_PREFIX)):
-        click.echo(f"Warning: nothing uses {name}. The appliance uses {', '.join(spent)} and model-ENDPOINT.", err=True)
+        say(f"Warning: nothing uses {name}. The appliance uses {', '.join(spent)} and model-ENDPOINT.", err=True)
     if stored["unchecked"]:
-        click.echo(f"Warning: the {name} key could not be checked: {inert(stored['unchecked'])}", err=True)
+        say(f"Warning: the {name} key could not be checked: {inert(stored['unchecked'])}", err=True)
 
 
 @credential.command("list")
@@ -60,4 +60,4 @@ def list_credentials(org: str | None, as_json: bool) -> None:
 def rm(name: str, org: str | None) -> None:
     """Remove a credential."""
     call("DELETE", in_org(org, "credentials", name))
-    click.echo(f"Removed {name}.")
+    say(f"Removed {name}.")

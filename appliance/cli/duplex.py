@@ -38,11 +38,14 @@ class _SharedSocket:
         self._lock = threading.Lock()
         self._unsent: deque[memoryview] = deque()
         self.fileno = connection.fileno
+        self.heard = 0
 
     def recv(self, most: int) -> bytes:
         while True:
             with self._lock, suppress(*WOULD_BLOCK):
-                return self._connection.recv(most)
+                data = self._connection.recv(most)
+                self.heard += len(data)
+                return data
             select.select([self._connection], [], [], 1)
 
     def sendall(self, data: bytes) -> None:
@@ -79,6 +82,11 @@ class _Connection(ClientConnection):
     def send(self, *arguments: Any, **options: Any) -> None:
         super().send(*arguments, **options)
         cast(_SharedSocket, self.socket).drain()
+
+
+def bytes_heard(connection: ClientConnection) -> int:
+    """The front door's own keep-alives count, so this stands still only on a dead connection."""
+    return cast(_SharedSocket, connection.socket).heard
 
 
 def upgrade(connection: ssl.SSLSocket, to: SignIn, path: str) -> ClientConnection:

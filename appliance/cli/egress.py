@@ -15,6 +15,7 @@ from appliance.cli.common import (
     print_json,
     print_rows,
     read_text,
+    say,
     workspace_option,
 )
 from appliance.cli.replay import since_option
@@ -46,14 +47,14 @@ def _switch_preset(method: str, preset: str, org: str | None, others: dict[str, 
     if any(others.values()):
         raise Invalid("--preset is switched for the whole organisation and for good, and takes no hosts")
     call(method, in_org(org, "egress", "presets", preset))
-    click.echo(f"The preset {preset} is {'on' if method == 'PUT' else 'off'}.")
+    say(f"The preset {preset} is {'on' if method == 'PUT' else 'off'}.")
 
 
 def _report_added(rules: list[dict[str, Any]], done: str) -> None:
     for expires in dict.fromkeys(rule["expires"] for rule in rules):
         patterns = [rule["pattern"] for rule in rules if rule["expires"] == expires]
         named = ", ".join(patterns) if len(patterns) <= 10 else f"{len(patterns)} hosts"
-        click.echo(f"{done} {named} in {rules[0]['origin']}, {f'until {expires}' if expires else 'for good'}.")
+        say(f"{done} {named} in {rules[0]['origin']}, {f'until {expires}' if expires else 'for good'}.")
 
 
 @click.group()
@@ -85,7 +86,7 @@ def revoke(org: str | None, preset: str | None, **given: Any) -> None:
         _switch_preset("DELETE", preset, org, given)
         return
     notes = _change(["remove"], org, effect="allow", **given)["notes"]
-    click.echo("\n".join(["Revoked.", *(f"Note: {inert(note)}" for note in notes)]))
+    say("\n".join(["Revoked.", *(f"Note: {inert(note)}" for note in notes)]))
 
 
 @egress.command()
@@ -101,7 +102,7 @@ def block(org: str | None, **given: Any) -> None:
 def unblock(org: str | None, **given: Any) -> None:
     """Take back a block."""
     _change(["remove"], org, effect="deny", **given)
-    click.echo("Unblocked.")
+    say("Unblocked.")
 
 
 @egress.command("list")
@@ -128,6 +129,6 @@ def suggest(org: str | None, since: str, as_json: bool) -> None:
         print_json([suggestion._asdict() for suggestion in suggestions])
         return
     for found in suggestions:
-        click.echo(f"{found.pattern}  # {found.connections} connections from {', '.join(found.workspaces)}")
+        say(f"{found.pattern}  # {found.connections} connections from {', '.join(found.workspaces)}")
     if not suggestions:
-        click.echo(f"# Nothing was observed in the last {since} that the rules do not allow.")
+        say(f"# Nothing was observed in the last {since} that the rules do not allow.")

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from appliance.cli.client import call, in_org
-from appliance.cli.common import json_option, org_option, print_columns, print_json
+from appliance.cli.common import json_option, org_option, print_columns, print_json, say
 
 kind_argument = click.argument(
     "kind", type=click.Choice(["branch", "path", "unscanned", "command"], case_sensitive=False)
@@ -33,7 +33,7 @@ def _print_gate(shown: dict[str, Any]) -> None:
     }
     print_columns([(f"gate.{check}", action, subjects[check]) for check, action in shown["actions"].items()])
     if not shown["enabled"]:
-        click.echo(f"\nThe gate is off for {shown['org']}. Turn it on with `appliance policy set gate.enabled true`.")
+        say(f"\nThe gate is off for {shown['org']}. Turn it on with `appliance policy set gate.enabled true`.")
 
 
 @gate.command()

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from appliance.cli.client import call, quoted
-from appliance.cli.common import inert, json_option, print_json, print_rows, read_text
+from appliance.cli.common import inert, json_option, print_json, print_rows, read_text, say
 from appliance.errors import Invalid
 from appliance.git.names import GITHUB, parse_git_host
 from appliance.names import LARGEST_CREDENTIAL
@@ -19,15 +19,15 @@ def github() -> None:
 
 
 def _print_app(app: dict[str, Any]) -> None:
-    click.echo(inert(f"{app['host']}: App {app['app_id']}, {app['name'] or 'not reached'}"))
+    say(inert(f"{app['host']}: App {app['app_id']}, {app['name'] or 'not reached'}"))
     if app["problem"]:
-        click.echo(inert(f"Problem: {app['problem']}"))
+        say(inert(f"Problem: {app['problem']}"))
     if app["install_url"]:
         print_rows(
             app["installations"], ["owner", "repositories", "org", "problem"], False, "It is installed nowhere yet."
         )
-        click.echo(inert(f"Install it on an owner at {app['install_url']}"))
-        click.echo("Then give that owner to an organisation with `appliance repo bind OWNER`.")
+        say(inert(f"Install it on an owner at {app['install_url']}"))
+        say("Then give that owner to an organisation with `appliance repo bind OWNER`.")
 
 
 @github.command()
@@ -66,7 +66,7 @@ def status(as_json: bool) -> None:
     if as_json:
         print_json(apps)
     elif not apps:
-        click.echo("No App is connected. Connect one with `appliance github connect`.")
+        say("No App is connected. Connect one with `appliance github connect`.")
     for app in [] if as_json else apps:
         _print_app(app)
 
@@ -76,4 +76,4 @@ def status(as_json: bool) -> None:
 def disconnect(host: str) -> None:
     """Forget the App's key. The App stays on GitHub."""
     call("DELETE", f"github/{quoted(parse_git_host(host))}")
-    click.echo(f"Disconnected {parse_git_host(host)}.")
+    say(f"Disconnected {parse_git_host(host)}.")

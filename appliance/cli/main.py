@@ -22,12 +22,15 @@ COMMANDS = {
     "logout": ("login", "logout", "End the sign-in."),
     "member": ("member", "member", "Manage an organisation's members."),
     "model": ("model", "model", "Choose which models workspaces may use."),
+    "operator": ("operators", "operator", "Manage the people who run the appliance."),
     "org": ("org", "org", "Manage organisations."),
     "policy": ("policy", "policy", "Show and change policy."),
     "repo": ("repo", "repo", "Choose which repositories workspaces may use."),
     "sso": ("sso", "sso", "Let members sign in through OpenID Connect."),
+    "session": ("sessions", "session", "List and revoke sign-ins."),
     "ssh-config": ("ssh_config", "ssh_config", "Let ssh and desktop IDEs reach workspaces."),
     "status": ("status", "status", "Show whether the appliance is healthy."),
+    "token": ("sessions", "token", "Make API tokens for scripts and CI."),
     "tunnel": ("tunnel", "tunnel", "Carry SSH to a workspace, as ssh's ProxyCommand."),
     "uninstall": ("install", "uninstall", "Remove the appliance and keep its data."),
     "usage": ("usage", "usage", "Report what model calls have used and cost."),
@@ -64,7 +67,10 @@ def main() -> None:
         pass
     os.close(spare)
     try:
-        cli(prog_name="appliance")
+        # On Windows, click would expand wildcards and variables that are meant for a workspace.
+        cli(prog_name="appliance", windows_expand_args=False)
     except ApplianceError as error:
-        click.echo(f"Error: {error}", err=True)
+        from appliance.cli.common import say
+
+        say(f"Error: {error}", err=True)
         sys.exit(1)

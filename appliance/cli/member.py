@@ -3,8 +3,10 @@
 import click
 
 from appliance.cli.client import call, in_org
-from appliance.cli.common import json_option, org_option, print_rows
+from appliance.cli.common import json_option, org_option, print_json, print_link, print_rows, say
 from appliance.names import parse_email
+
+right_argument = click.argument("right", type=click.Choice(["enter", "operator"], case_sensitive=False))
 
 
 @click.group()
@@ -19,10 +21,45 @@ def member() -> None:
 )
 @click.option("--name", help="The name on their commits. Default: the first part of the email address.")
 @org_option
-def add(email: str, role: str | None, name: str | None, org: str | None) -> None:
-    """Add a member, or change an existing member's role or name."""
+@json_option
+def add(email: str, role: str | None, name: str | None, org: str | None, as_json: bool) -> None:
+    """Add a member and print their invitation, or change an existing member's role or name."""
     added = call("POST", in_org(org, "members"), {"email": email, "role": role, "name": name})
-    click.echo(f"{added['email']} is in {added['org']} as {added['role']}.")
+    if as_json:
+        print_json(added)
+        return
+    say(f"{added['email']} is in {added['org']} as {added['role']}.")
+    if added["link"]:
+        say(f"Send them this link, which works once:\n{added['link']}")
+
+
+@member.command()
+@click.argument("email")
+@org_option
+@json_option
+def link(email: str, org: str | None, as_json: bool) -> None:
+    """Print a one-time link that invites a member, or resets their password."""
+    print_link(call("POST", in_org(org, "members", parse_email(email), "link")), as_json)
+
+
+@member.command()
+@click.argument("email")
+@right_argument
+@org_option
+def grant(email: str, right: str, org: str | None) -> None:
+    """Let an admin enter other people's workspaces, or make a member an operator."""
+    call("PUT", in_org(org, "members", parse_email(email), "rights", right), {"held": True})
+    say(f"{parse_email(email)} has the {right} right.")
+
+
+@member.command()
+@click.argument("email")
+@right_argument
+@org_option
+def revoke(email: str, right: str, org: str | None) -> None:
+    """Take back what `grant` gave, and close what relied on it."""
+    call("PUT", in_org(org, "members", parse_email(email), "rights", right), {"held": False})
+    say(f"{parse_email(email)} does not have the {right} right.")
 
 
 @member.command("list")
@@ -30,15 +67,16 @@ def add(email: str, role: str | None, name: str | None, org: str | None) -> None
 @json_option
 def list_members(org: str | None, as_json: bool) -> None:
     """List members."""
-    print_rows(call("GET", in_org(org, "members")), ["email", "org", "role", "suspended"], as_json, "No members.")
+    columns = ["email", "org", "role", "suspended", "signs_in", "rights"]
+    print_rows(call("GET", in_org(org, "members")), columns, as_json, "No members.")
 
 
 @member.command()
 @click.argument("email")
 @org_option
 def suspend(email: str, org: str | None) -> None:
-    """Stop a member's workspaces, and keep them stopped. Their files stay."""
-    click.echo(f"Suspended {call('POST', in_org(org, 'members', parse_email(email), 'suspend'))['email']}.")
+    """End a member's sessions, and keep their workspaces stopped. Their files stay."""
+    say(f"Suspended {call('POST', in_org(org, 'members', parse_email(email), 'suspend'))['email']}.")
 
 
 @member.command()
@@ -46,7 +84,7 @@ def suspend(email: str, org: str | None) -> None:
 @org_option
 def resume(email: str, org: str | None) -> None:
     """Lift a suspension."""
-    click.echo(f"Resumed {call('POST', in_org(org, 'members', parse_email(email), 'resume'))['email']}.")
+    say(f"Resumed {call('POST', in_org(org, 'members', parse_email(email), 'resume'))['email']}.")
 
 
 @member.command()
@@ -55,4 +93,4 @@ def resume(email: str, org: str | None) -> None:
 def rm(email: str, org: str | None) -> None:
     """Remove a member who owns no workspace."""
     call("DELETE", in_org(org, "members", parse_email(email)))
-    click.echo(f"Removed {parse_email(email)}.")
+    say(f"Removed {parse_email(email)}.")

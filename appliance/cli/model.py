@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import click
 
 from appliance.cli.client import call, in_org
-from appliance.cli.common import Name, json_option, org_option, print_rows
+from appliance.cli.common import Name, json_option, org_option, print_rows, say
 from appliance.cli.usage import recorded_usage
 
 _BATCH = 5000
@@ -34,7 +34,7 @@ def list_providers(org: str | None, as_json: bool) -> None:
 def rotate_key(workspace: str, org: str | None) -> None:
     """Give a workspace a new model key, and cut the calls that use the old one."""
     call("POST", in_org(org, "workspaces", workspace, "model-key"))
-    click.echo(f"{workspace} has a new key. Shells and programs that are running there must be started again.")
+    say(f"{workspace} has a new key. Shells and programs that are running there must be started again.")
 
 
 @model.command("restore-usage")
@@ -44,7 +44,7 @@ def restore_usage(org: str | None) -> None:
     for name, rows in recorded_usage(org, datetime.fromtimestamp(0, UTC)):
         batches = ({"rows": rows[start : start + _BATCH]} for start in range(0, len(rows), _BATCH))
         calls = sum(call("POST", in_org(name, "model", "usage", "restore"), batch) for batch in batches)
-        click.echo(f"{name}: restored {calls:,} calls.")
+        say(f"{name}: restored {calls:,} calls.")
 
 
 @model.group()
@@ -60,9 +60,9 @@ def endpoint() -> None:
 def add(name: str, url: str, priced_as: str | None, org: str | None) -> None:
     """Serve URL to workspaces as NAME."""
     added = call("PUT", in_org(org, "model", "endpoints", name), {"url": url, "priced_as": priced_as})
-    click.echo(f"Workspaces reach {added['url']} at {added['workspace_url']}.")
+    say(f"Workspaces reach {added['url']} at {added['workspace_url']}.")
     if not added["has_key"]:
-        click.echo(f"If it wants a key: appliance credential set model-{name} --org {added['org']}")
+        say(f"If it wants a key: appliance credential set model-{name} --org {added['org']}")
 
 
 @endpoint.command()
@@ -71,4 +71,4 @@ def add(name: str, url: str, priced_as: str | None, org: str | None) -> None:
 def rm(name: str, org: str | None) -> None:
     """Remove an endpoint and its key."""
     call("DELETE", in_org(org, "model", "endpoints", name))
-    click.echo(f"Removed {name}.")
+    say(f"Removed {name}.")

@@ -3,7 +3,7 @@
 import click
 
 from appliance.cli.client import call, in_org
-from appliance.cli.common import Name, json_option, print_rows
+from appliance.cli.common import Name, json_option, print_rows, say
 
 
 @click.group()
@@ -15,7 +15,7 @@ def org() -> None:
 @click.argument("name")
 def create(name: str) -> None:
     """Create an organisation under the default policy."""
-    click.echo(f"Created organisation {call('POST', 'orgs', {'name': name})['name']}.")
+    say(f"Created organisation {call('POST', 'orgs', {'name': name})['name']}.")
 
 
 @org.command("list")
@@ -30,4 +30,4 @@ def list_orgs(as_json: bool) -> None:
 def rm(name: str) -> None:
     """Remove an organisation that has no workspaces, with its members and credentials. Its record stays."""
     call("DELETE", in_org(name))
-    click.echo(f"Removed organisation {name}.")
+    say(f"Removed organisation {name}.")

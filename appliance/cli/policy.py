@@ -15,6 +15,7 @@ from appliance.cli.common import (
     print_json,
     print_rows,
     read_text,
+    say,
     workspace_option,
 )
 from appliance.cli.replay import since_option
@@ -49,13 +50,13 @@ def show(member: str | None, workspace: str | None, org: str | None, as_json: bo
             ("sudo", shown["traits"]["sudo"], "follows the profile"),
         ]
     )
-    click.echo(f"\nPresets on: {presets or 'none'}. Off: {unused or 'none'}. `appliance egress list` has the rules.")
+    say(f"\nPresets on: {presets or 'none'}. Off: {unused or 'none'}. `appliance egress list` has the rules.")
 
 
 def _report(changed: dict[str, Any], key: str) -> None:
     found = changed["settings"][key]
     whom = changed["workspace"] or changed["member"] or changed["org"]
-    click.echo(f"{key} is {found['value']} for {whom}, set by {found['set_by']}.")
+    say(f"{key} is {found['value']} for {whom}, set by {found['set_by']}.")
 
 
 @policy.command("set")
@@ -78,9 +79,9 @@ def set_setting(
         raise Conflict(f"{error}. To accept it, add --accept-risk") if risk and not accept_risk else error from None
     _report(changed, setting.key)
     if risk:
-        click.echo(f"The record shows that you accept this: {risk.text}.")
+        say(f"The record shows that you accept this: {risk.text}.")
         for name in (name for name in risk.presets if changed["presets"].get(name) is False):
-            click.echo(f"For {name}'s downloads: appliance egress allow --preset {name} --org {changed['org']}")
+            say(f"For {name}'s downloads: appliance egress allow --preset {name} --org {changed['org']}")
 
 
 @policy.command()
@@ -106,7 +107,7 @@ def explain(host: str, member: str | None, workspace: str | None, org: str | Non
     if as_json:
         print_json(explained)
     else:
-        click.echo(f"{explained['outcome']}: {inert(explained['reason'])}\nRule: {inert(explained['rule'])}")
+        say(f"{explained['outcome']}: {inert(explained['reason'])}\nRule: {inert(explained['rule'])}")
 
 
 @policy.command()

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from appliance.cli.client import call, in_org
-from appliance.cli.common import confirm, json_option, member_option, org_option, print_rows, read_text, yes_option
+from appliance.cli.common import confirm, json_option, member_option, org_option, print_rows, read_text, say, yes_option
 from appliance.names import LARGEST_CREDENTIAL
 
 repositories_argument = click.argument("repositories", nargs=-1, required=True, metavar="OWNER/NAME...")
@@ -43,7 +43,7 @@ def grant(
 def revoke(repositories: tuple[str, ...], member: str | None, org: str | None) -> None:
     """End every grant of these repositories, or one member's. Transfers that are under way are cut."""
     left = call("POST", in_org(org, "repos", "remove"), {"repositories": repositories, "member": member})
-    click.echo("Revoked. These grants still stand:" if left else "Revoked.")
+    say("Revoked. These grants still stand:" if left else "Revoked.")
     if left:
         _print_grants(left, "")
 
@@ -66,7 +66,7 @@ def bind(owner: str, token_stdin: bool, org: str | None) -> None:
     """Give a repository owner to an organisation, whose admins can then grant its repositories."""
     token = read_text("-", LARGEST_CREDENTIAL) if token_stdin else None
     bound = call("POST", in_org(org, "repo-owners"), {"owner": owner, "token": token})
-    click.echo(f"{bound['owner']} is bound to {bound['org']}. Next: `appliance repo grant {bound['owner']}/NAME`.")
+    say(f"{bound['owner']} is bound to {bound['org']}. Next: `appliance repo grant {bound['owner']}/NAME`.")
 
 
 @repo.command()
@@ -77,7 +77,7 @@ def unbind(owner: str, org: str | None, yes: bool) -> None:
     """Take a repository owner from its organisation."""
     confirm(f"Unbind {owner}, and end every grant of its repositories?", yes)
     call("POST", in_org(org, "repo-owners", "remove"), {"owner": owner})
-    click.echo(f"Unbound {owner}.")
+    say(f"Unbound {owner}.")
 
 
 @repo.command()

@@ -4,8 +4,8 @@ import sys
 
 import click
 
-from appliance.cli.client import call
-from appliance.cli.common import inert, json_option, print_columns, print_json
+from appliance.cli.client import call, is_remote
+from appliance.cli.common import inert, json_option, print_columns, print_json, say
 from appliance.errors import Unavailable
 
 _GIB = 1 << 30
@@ -18,7 +18,7 @@ def status(as_json: bool) -> None:
     try:
         health = call("GET", "status", patience=0)
     except Unavailable as error:
-        if not as_json:
+        if not as_json or is_remote():
             raise
         health = {"healthy": False, "daemons": {"control": "not running"}, "problems": [str(error)]}
     if as_json:
@@ -29,6 +29,6 @@ def status(as_json: bool) -> None:
         print_columns([*health["daemons"].items(), *(host if health["daemons"]["hostd"] == "ok" else [])])
         for kind in ("warning", "problem"):
             for line in health[f"{kind}s"]:
-                click.echo(f"{kind.capitalize()}: {inert(line)}")
-        click.echo("The appliance is healthy." if health["healthy"] else "The appliance needs attention.")
+                say(f"{kind.capitalize()}: {inert(line)}")
+        say("The appliance is healthy." if health["healthy"] else "The appliance needs attention.")
     sys.exit(not health["healthy"])

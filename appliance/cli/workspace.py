@@ -4,10 +4,11 @@ import sys
 
 import click
 
-from appliance.cli.client import ANSWER_SECONDS, call, in_org
-from appliance.cli.common import Name, confirm, json_option, org_option, print_json, print_rows, yes_option
+from appliance.cli.client import ANSWER_SECONDS, call, in_org, is_remote
+from appliance.cli.common import Name, confirm, json_option, org_option, print_json, print_rows, say, yes_option
 from appliance.errors import Invalid
 
+port_type = click.IntRange(1, 65535)
 name_argument = click.argument("name", type=Name("workspace"))
 
 
@@ -18,7 +19,7 @@ def ws() -> None:
 
 @ws.command()
 @name_argument
-@click.option("--owner", metavar="EMAIL", help="The member whose policy it follows. Default: the operator.")
+@click.option("--owner", metavar="EMAIL", help="The member whose policy it follows. Default: you.")
 @click.option("--repo", metavar="URL", help="A repository to clone into the home folder: its address, or OWNER/NAME.")
 @org_option
 @json_option
@@ -29,7 +30,7 @@ def create(name: str, owner: str | None, repo: str | None, org: str | None, as_j
     if as_json:
         print_json(created)
     else:
-        click.echo(f"Created {name} in {created['org']}. Open it with `appliance ws shell {name}`.")
+        say(f"Created {name} in {created['org']}. Open it with `appliance ws shell {name}`.")
 
 
 @ws.command("list")
@@ -48,7 +49,7 @@ def list_workspaces(org: str | None, as_json: bool) -> None:
 def start(name: str, org: str | None) -> None:
     """Start a stopped workspace."""
     call("POST", in_org(org, "workspaces", name, "start"))
-    click.echo(f"{name} is running.")
+    say(f"{name} is running.")
 
 
 @ws.command()
@@ -57,7 +58,7 @@ def start(name: str, org: str | None) -> None:
 def stop(name: str, org: str | None) -> None:
     """Stop a workspace. Its files stay."""
     call("POST", in_org(org, "workspaces", name, "stop"))
-    click.echo(f"{name} is stopped.")
+    say(f"{name} is stopped.")
 
 
 @ws.command()
@@ -69,17 +70,22 @@ def rm(name: str, org: str | None, yes: bool) -> None:
     found = call("GET", in_org(org, "workspaces", name))
     confirm(f"Remove {name} of {found['org']}, with all its files?", yes)
     call("DELETE", in_org(found["org"], "workspaces", name))
-    click.echo(f"Removed {name}.")
+    say(f"Removed {name}.")
 
 
 def _attach(org: str | None, name: str, command: list[str], env: tuple[str, ...], terminal: bool) -> None:
-    from appliance.cli.terminal import run_attached
-
     for assignment in env:
         if "=" not in assignment:
             raise Invalid(f"--env takes NAME=VALUE, and {assignment[:80]!r} has no `=`")
     variables = dict(assignment.split("=", 1) for assignment in env)
-    sys.exit(run_attached(call("GET", in_org(org, "workspaces", name))["id"], command, variables, terminal))
+    if is_remote():
+        from appliance.cli.remote_terminal import run_remotely
+
+        sys.exit(run_remotely(in_org(org, "workspaces", name, "stream"), command, variables, terminal))
+    found = call("GET", in_org(org, "workspaces", name))
+    from appliance.cli.terminal import run_attached
+
+    sys.exit(run_attached(found["id"], command, variables, terminal))
 
 
 @ws.command("exec")
@@ -99,3 +105,68 @@ def exec_command(name: str, command: tuple[str, ...], env: tuple[str, ...], tty:
 def shell(name: str, org: str | None) -> None:
     """Open a login shell."""
     _attach(org, name, [], (), sys.stdin.isatty())
+
+
+@ws.command()
+@click.argument("sources", nargs=-1, required=True, metavar="SRC...")
+@click.argument("destination", metavar="DST")
+@click.option(
+    "--recursive", "-r", is_flag=True, expose_value=False, help="Accepted from habit. Folders need no option."
+)
+@org_option
+@json_option
+def cp(sources: tuple[str, ...], destination: str, org: str | None, as_json: bool) -> None:
+    """Copy files and folders into or out of a workspace. Write its side as NAME:PATH.
+
+    \b
+    appliance ws cp notes.txt demo:
+    appliance ws cp demo:app/dist .
+    """
+    from appliance.cli.copying import copy
+
+    copy(sources, destination, org, as_json)
+
+
+@ws.command()
+@name_argument
+@click.option("--port", type=port_type, help="This port's preview, in place of the editor.")
+@org_option
+@json_option
+def url(name: str, port: int | None, org: str | None, as_json: bool) -> None:
+    """Print the address of VS Code in the browser, or of a preview."""
+    found = call("GET", in_org(org, "workspaces", name, "ports", *([str(port)] if port else [])))
+    address = found["url" if port else "editor"]
+    if as_json:
+        print_json(found if port else {"url": address})
+    else:
+        say(address)
+
+
+@ws.command()
+@name_argument
+@org_option
+@json_option
+def ports(name: str, org: str | None, as_json: bool) -> None:
+    """List the ports that are listened on or shared, with their previews."""
+    rows = call("GET", in_org(org, "workspaces", name, "ports"))["ports"]
+    print_rows(rows, ["port", "listening", "shared", "url"], as_json, f"Nothing is listening in {name}.")
+
+
+@ws.command()
+@name_argument
+@click.argument("port", type=port_type)
+@org_option
+def share(name: str, port: int, org: str | None) -> None:
+    """Let everyone in the organisation open a port's preview."""
+    call("PUT", in_org(org, "workspaces", name, "ports", str(port), "shared"))
+    say(f"Shared with the organisation: {call('GET', in_org(org, 'workspaces', name, 'ports', str(port)))['url']}")
+
+
+@ws.command()
+@name_argument
+@click.argument("port", type=port_type)
+@org_option
+def unshare(name: str, port: int, org: str | None) -> None:
+    """Make a port's preview private again, and close the others' connections to it."""
+    call("DELETE", in_org(org, "workspaces", name, "ports", str(port), "shared"))
+    say(f"Port {port} of {name} is private.")

@@ -9,6 +9,8 @@ from typing import Annotated
 import msgspec
 
 LARGEST_FRAME = 1 << 20
+INPUT_WINDOW = 2 << 20
+"""With more input than this unread, the server stops listening, to signals too."""
 STDOUT, STDERR = b"\x01", b"\x02"
 
 Cells = Annotated[int, msgspec.Meta(ge=1, le=10_000)]
@@ -26,6 +28,8 @@ class Start(Text):
     """Rows and columns."""
     keep: Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9_-]{1,64}\Z")] | None = None
     """A name under which a terminal outlives its WebSocket, for the same session to take up again."""
+    paced: bool = False
+    """Whether to send Taken, by which a client can stay within INPUT_WINDOW."""
 
 
 class Resize(Text):
@@ -35,6 +39,17 @@ class Resize(Text):
 
 class Signal(Text):
     number: Annotated[int, msgspec.Meta(ge=1, le=64)]
+
+
+class Shut(Text):
+    """Nothing reads this output any more, so the command's next write to it breaks its pipe."""
+
+    stream: Annotated[int, msgspec.Meta(ge=1, le=2)]
+
+
+class Taken(Text):
+    size: int
+    """Of the input that the command has been given since the last of these."""
 
 
 class Ready(Text):
@@ -50,5 +65,5 @@ class Error(Text):
     message: str
 
 
-FromClient = Start | Resize | Signal
-FromServer = Ready | Exit | Error
+FromClient = Start | Resize | Signal | Shut
+FromServer = Ready | Taken | Exit | Error

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 REPLAYED_BYTES = 1 << 18
 MOST_RUNNING = 256
 """For one session in one workspace."""
-MOST_UNREAD_INPUT = 1 << 20
 
 _decode = msgspec.json.Decoder(stream.FromClient).decode
 
@@ -65,10 +64,12 @@ class Command:
         self._input: Stream | None = None
         self._outputs: list[Stream] = []
         self._terminal, self._size = -1, stream.Resize(24, 80)
-        self._waiting: list[bytes | stream.Resize | stream.Signal] = []
+        self._waiting: list[bytes | stream.Resize | stream.Signal | stream.Shut] = []
         self._replay = bytearray()
         self._outcome: stream.Exit | stream.Error | None = None
-        self._over = False
+        self._pipes: dict[int, Stream] = {}
+        self._over = self._paced = False
+        self._untold = 0
         held.holders.add(self)
         if self._key:
             commands.kept[self._key] = self
@@ -91,7 +92,9 @@ class Command:
             streams = [over_file(door.poller, descriptor) for descriptor in descriptors]
             self._input, self._outputs = streams[0], streams if start.terminal else streams[1:]
             self._terminal = descriptors[0] if start.terminal else -1
-            self._input.on_drained = self._listen
+            self._input.on_drained = self._input_drained
+            self._pipes = {} if start.terminal else dict(enumerate(streams))
+            self._paced = start.paced
             for output, mark in zip(self._outputs, (stream.STDOUT, stream.STDERR), strict=False):
                 output.on_data, output.on_end = partial(self._show, mark), partial(self._output_ended, output)
             self._ready()
@@ -148,24 +151,38 @@ class Command:
         else:
             self._obey(message)
 
-    def _obey(self, message: bytes | stream.Resize | stream.Signal) -> None:
+    def _obey(self, message: bytes | stream.Resize | stream.Signal | stream.Shut) -> None:
         if self._over:
             return
         if self._input is None or self._call is None:
             self._waiting.append(message)
         elif isinstance(message, stream.Signal):
             self._call.send(hostd.Signal(message.number))
+        elif isinstance(message, stream.Shut):
+            if (output := self._pipes.get(message.stream)) in self._outputs:
+                self._output_ended(output)
         elif isinstance(message, stream.Resize):
             self._size = message
             if self._terminal >= 0:
                 with suppress(termios.error):
                     termios.tcsetwinsize(self._terminal, (message.rows, message.columns))
         elif message:
-            self._input.write(message)
-            if len(self._input.wire.unsent) > MOST_UNREAD_INPUT and self._websocket:
+            self._untold += len(message)
+            if self._input.write(message):
+                self._tell_taken()
+            if len(self._input.wire.unsent) > stream.INPUT_WINDOW and self._websocket:
                 self._websocket.stream.pause()
         elif self._terminal < 0:
             self._input.when_sent(self._close_input)
+
+    def _input_drained(self) -> None:
+        self._tell_taken()
+        self._listen()
+
+    def _tell_taken(self) -> None:
+        if self._paced and self._websocket and self._untold >= READ_BYTES:
+            self._websocket.send_text(stream.Taken(self._untold))
+            self._untold = 0
 
     def _close_input(self) -> None:
         if self._input:
