@@ -1,5 +1,6 @@
 import pytest
 
+from tests.e2e.client_driving import make_crew
 from tests.e2e.driving import Org
 from tests.e2e.git_driving import Team
 from tests.lab import Lab
@@ -33,3 +34,11 @@ def team(lab):
 @pytest.fixture
 def workspace(org):
     return org.workspace()
+
+
+@pytest.fixture(scope="module")
+def crew(lab):
+    """A test that changes its policy or ends its sign-in puts that back."""
+    made = make_crew(lab)
+    yield made
+    made.org.remove()

@@ -11,11 +11,13 @@ from functools import partial
 from pathlib import Path
 
 from appliance.install import pins
-from tests.lab import addresses, cache
+from tests.lab import addresses, cache, checkout
 from tests.lab.commands import LabError, call
 
+_CLIENT_PYTHON = checkout.ROOT / f"daemons/control/client/python/linux-{platform.machine().removeprefix('x86_')}.txt"
+_CLIENT = [pins.Pin(path, sha256) for sha256, path in map(str.split, _CLIENT_PYTHON.read_text().splitlines())]
 # To serve more, add their pins here.
-PACKAGES = [*pins.EDITOR.get(platform.machine(), [])]
+PACKAGES = sorted({*pins.EDITOR.get(platform.machine(), []), *_CLIENT})
 
 
 def layer():

@@ -12,6 +12,8 @@ PINNED = ["requirements.txt", "requirements-installer.txt"]
 # `six` is for workspaces to install; the rest build the project and its dependencies that have no wheel.
 UNPINNED = ["six", "pip", "setuptools", "wheel", "hatchling"]
 SDKS = ["anthropic==2.25.0", "openai==3.77.0", "google-genai==3.12.0"]
+# The served client brings a Python of its own, for which these have other wheels.
+CLIENT_PYTHON, CLIENT_COMPILED = "3.13", "cffi|msgspec|pyyaml|websockets"
 
 
 def layer():
@@ -25,6 +27,8 @@ def _build(directory):
     for pins in PINNED:
         call(*download, "--no-deps", "--require-hashes", "-r", checkout.ROOT / pins)
     call(*download, *UNPINNED, *SDKS)
+    compiled = re.findall(rf"(?m)^(?:{CLIENT_COMPILED})==\S+", (checkout.ROOT / PINNED[0]).read_text())
+    call(*download, "--no-deps", "--only-binary", ":all:", "--python-version", CLIENT_PYTHON, *compiled)
 
     links = defaultdict(list)
     for file in sorted(files.iterdir()):
