@@ -25,5 +25,5 @@ def test_the_shell_line_needs_no_privileges_no_python_and_no_trust_in_the_ca(lab
     older = 'echo older >"$HOME/.local/share/appliance-client/installed"'
     swapped = {"APPLIANCE_CONDA_CHANNEL": "https://allowed.test/hello?"}
     assert "not the pinned file" in laptop.refused(f"{older}; {line}", env=swapped)
-    assert laptop.run("appliance logout; echo $HOME/.local/share/*").stdout.endswith("/appliance-client\n")
+    assert laptop.run("appliance logout; echo ~/.local/share/*").stdout.endswith("/appliance-client\n")
     lab.run(f"rm -r {laptop.home}")
