@@ -9,3 +9,13 @@ def inert(value: object) -> str:
 
 def inert_lines(text: str) -> str:
     return "".join(f"{inert(line.expandtabs())}\n" for line in text.splitlines())
+
+
+def inert_json(line: bytes) -> bytes:
+    """The same JSON, with each character that a terminal or a log would act on written as an escape."""
+    text = line.decode(errors="backslashreplace")
+    return (text if text.isprintable() else "".join(c if c.isprintable() else _escape(c) for c in text)).encode()
+
+
+def _escape(character: str) -> str:
+    return "\\u" + character.encode("utf-16-be").hex(" ", 2).replace(" ", "\\u")

@@ -1,6 +1,7 @@
 """Signed checkpoints: C2SP signed notes (Ed25519) whose text is a C2SP tlog checkpoint."""
 
 from base64 import b64decode, b64encode
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -21,6 +22,12 @@ class TreeHead(NamedTuple):
     root: bytes
 
 
+def claim_of(note: str) -> tuple[str, TreeHead]:
+    """The chain and tree that a checkpoint names, whoever signed it. Raises ValueError."""
+    origin, size, root = note.split("\n")[:3]
+    return origin.rpartition("/")[2], TreeHead(int(size), b64decode(root, validate=True))
+
+
 class StoredCheckpoint(msgspec.Struct, frozen=True):
     """One line of a chain's checkpoint file."""
 
@@ -30,8 +37,7 @@ class StoredCheckpoint(msgspec.Struct, frozen=True):
 
     @property
     def claim(self) -> TreeHead:
-        _, size, root = self.note.split("\n")[:3]
-        return TreeHead(int(size), b64decode(root, validate=True))
+        return claim_of(self.note)[1]
 
 
 @dataclass(frozen=True)
@@ -54,8 +60,12 @@ class Verifier:
     def key_id(self) -> bytes:
         return sha256(self.name.encode() + b"\n" + _ED25519 + self.public_key).digest()[:4]
 
+    @property
+    def label(self) -> str:
+        return f"{self.name}+{self.key_id.hex()}"
+
     def __str__(self) -> str:
-        return f"{self.name}+{self.key_id.hex()}+{b64encode(_ED25519 + self.public_key).decode()}"
+        return f"{self.label}+{b64encode(_ED25519 + self.public_key).decode()}"
 
     def open_note(self, note: str) -> str:
         """Return the note's text if this key signed it. Other signers are ignored."""
@@ -72,11 +82,36 @@ class Verifier:
                 break
         raise Invalid(f"it has no valid signature by {self.name}")
 
-    def open_checkpoint(self, stored: StoredCheckpoint, chain: str) -> TreeHead:
-        origin = self.open_note(stored.note).partition("\n")[0]
-        if origin != f"{self.name}/{chain}":
-            raise Invalid(f"it was signed for {origin}, not for this chain")
-        return stored.claim
+
+class Signed(NamedTuple):
+    chain: str
+    head: TreeHead
+    key: Verifier
+
+
+@dataclass(frozen=True)
+class Keyring:
+    """The keys that a host has had, newest first."""
+
+    keys: list[Verifier]
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls([Verifier.parse(word) for word in text.split() or [""]])
+
+    def open(self, note: str) -> Signed:
+        for key in self.keys:
+            with suppress(Invalid):
+                key.open_note(note)
+                break
+        else:
+            raise Invalid(
+                f"it has no valid signature by {' or '.join(key.label for key in self.keys)}. "
+                "If the key was rotated, give all that `appliance audit key` prints"
+            )
+        if not note.startswith(f"{key.name}/"):
+            raise Invalid(f"it is not a checkpoint of {key.name}")
+        return Signed(*claim_of(note), key)
 
 
 class Signer:

@@ -1,70 +1,57 @@
 """The newest lines of several chains, and those that follow."""
 
 import heapq
-import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
-from typing import Any
 
-import msgspec
-
-from appliance.audit.segments import lines_backwards, segments
+from appliance.audit.segments import (
+    Position,
+    last_written,
+    lines_backwards,
+    read_after,
+    segment_numbers,
+    segment_path,
+    segments,
+)
+from appliance.audit.selection import EPOCH, Selection, facts_of
 
 POLL_SECONDS = 0.2
 
 
-class Entry(msgspec.Struct):
-    line: bytes
-    fields: dict[str, Any]
-    time: datetime
-
-
-def _entry(line: bytes) -> Entry:
-    try:
-        fields = msgspec.json.decode(line, type=dict[str, Any])
-        return Entry(line, fields, datetime.fromisoformat(fields["time"]).astimezone(UTC))
-    except (ValueError, KeyError, TypeError):
-        fields = {"type": "unreadable", "outcome": "error", "reason": "see `appliance audit verify`"}
-        return Entry(line, fields, datetime.now(UTC))
-
-
 class Tail:
-    def __init__(self, chains: Callable[[], list[Path]], wanted: Callable[[dict[str, Any]], bool]) -> None:
+    def __init__(self, chains: Callable[[], list[Path]], selection: Selection) -> None:
         self._chains = chains
-        self._wanted = wanted
-        self._read_to = {segment: _whole_length(segment) for chain in chains() for segment in segments(chain)[-1:]}
+        self._selection = selection
+        self._read_to = {chain: _end_of(chain) for chain in chains()}
 
-    def newest(self, count: int) -> list[Entry]:
-        chains = [self._backwards(segment, length) for segment, length in self._read_to.items()]
-        return list(islice(heapq.merge(*chains, key=lambda entry: entry.time, reverse=True), count))[::-1]
+    def newest(self, count: int) -> list[bytes]:
+        chains = [self._backwards(chain, end) for chain, end in self._read_to.items()]
+        merged = heapq.merge(*chains, key=lambda found: found[0], reverse=True)
+        return [line for _, line in islice(merged, count)][::-1]
 
-    def _backwards(self, last: Path, length: int) -> Iterator[Entry]:
-        for segment in reversed([segment for segment in segments(last.parent) if segment <= last]):
-            entries = map(_entry, lines_backwards(segment, length if segment == last else None))
-            yield from (entry for entry in entries if self._wanted(entry.fields))
+    def _backwards(self, chain: Path, end: Position) -> Iterator[tuple[datetime, bytes]]:
+        since = (self._selection.since or EPOCH).timestamp()
+        for segment in reversed(segments(chain)):
+            if int(segment.stem) <= end.segment and last_written(segment) >= since:
+                for line in lines_backwards(segment, end.offset if int(segment.stem) == end.segment else None):
+                    if self._selection.matches(facts := facts_of(line)):
+                        # A line that cannot be read must not hide those before it.
+                        yield datetime.now(UTC) if facts.time == EPOCH else facts.time, line
 
-    def follow(self) -> Iterator[Entry]:
-        current = {segment.parent: (segment, length) for segment, length in self._read_to.items()}
-        while True:
-            for chain in self._chains():
-                last, length = current.get(chain, (chain, 0))
-                for segment in (segment for segment in segments(chain) if segment >= last):
-                    position = length if segment == last else 0
-                    with segment.open("rb") as file:
-                        file.seek(position)
-                        for line in file:
-                            if not line.endswith(b"\n"):
-                                break
-                            position += len(line)
-                            if self._wanted((entry := _entry(line[:-1])).fields):
-                                yield entry
-                    current[chain] = (segment, position)
-            time.sleep(POLL_SECONDS)
+    def fresh(self) -> Iterator[bytes]:
+        """What has been written since the last call."""
+        for chain in self._chains():
+            for stretch in read_after(chain, self._read_to.get(chain, Position())):
+                self._read_to[chain] = stretch.end
+                yield from compress(stretch.lines, self._selection.marks(stretch.lines))
 
 
-def _whole_length(segment: Path) -> int:
-    with segment.open("rb") as file:
-        start = file.seek(max(0, segment.stat().st_size - (1 << 20)))
-        return start + file.read().rfind(b"\n") + 1
+def _end_of(chain: Path) -> Position:
+    """Its `seq` is not counted."""
+    for number in segment_numbers(chain)[-1:]:
+        near = Position(number, max(0, segment_path(chain, number).stat().st_size - (1 << 20)))
+        return next((stretch.end for stretch in deque(read_after(chain, near), 1)), near)
+    return Position()

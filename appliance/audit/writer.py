@@ -1,21 +1,36 @@
 """Appending to one chain."""
 
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
 from appliance.audit.checkpoints import TreeHead
-from appliance.audit.events import FORMAT_VERSION, Event
+from appliance.audit.events import FORMAT_VERSION, Event, OrgRemoved, of_types
 from appliance.audit.events.record import TornLineSetAside
 from appliance.audit.merkle import Frontier, leaf_hash
-from appliance.audit.segments import read_link, segment_path, segments, whole_lines
+from appliance.audit.room import Full, Room, allocate
+from appliance.audit.segments import frontier_before, read_link, segment_path, segments, whole_lines
+from appliance.config import Record
 from appliance.files import sync_directory, write_atomically
+from appliance.names import OPERATOR
+from appliance.text import inert_json
 
 SEGMENT_BYTES = 16 << 20
 
-as_stored = msgspec.json.Encoder().encode
+_DAY = 86400
+_DELETE = 0x7F
+_NEED_NO_RESERVE = of_types("audit.", "identity.audit.", "identity.org.remove")
+"""These are all that a removed organisation's chain still gets."""
+
+_encode = msgspec.json.Encoder().encode
+
+
+def as_stored(event: Event) -> bytes:
+    line = _encode(event)
+    return line if line.isascii() and _DELETE not in line else inert_json(line)
 
 
 class Damaged(Exception):
@@ -23,10 +38,16 @@ class Damaged(Exception):
 
 
 class ChainWriter:
-    def __init__(self, folder: Path, signed: TreeHead | None, segment_bytes: int = SEGMENT_BYTES) -> None:
+    def __init__(
+        self, folder: Path, signed: TreeHead | None, settings: Record, segment_bytes: int = SEGMENT_BYTES
+    ) -> None:
         """Open the chain, checking its newest segment against itself and against the last checkpoint."""
         self._folder = folder
         self._segment_bytes = segment_bytes
+        self._daily = settings.retention_days is not None
+        self._room = Room(folder, settings.reserve_bytes)
+        self.shortage: str | None = None
+        """Why the chain is drawing on its reserve."""
         self.descriptor = -1
         self.tree = Frontier()
         existing = segments(folder)
@@ -42,7 +63,10 @@ class ChainWriter:
             write_atomically(folder / f"{self.tree.size + 1:015}.torn", torn)
         self._path = existing[-1]
         self.descriptor = os.open(existing[-1], os.O_WRONLY | os.O_APPEND)
-        os.ftruncate(self.descriptor, self._length)
+        if torn:
+            os.ftruncate(self.descriptor, self._length)
+        found = os.fstat(self.descriptor)
+        self._allocated, self._day = max(found.st_blocks * 512, self._length), found.st_mtime // _DAY
         if torn:
             reason = "a write that was cut short is set aside"
             self.append([TornLineSetAside(chain=folder.name, reason=reason, bytes=len(torn))], "audit")
@@ -50,29 +74,31 @@ class ChainWriter:
     def _replay(self, segment: Path, signed: TreeHead | None) -> bytes:
         """Rebuild the tree, and return what follows the last whole line."""
         try:
-            self.tree = msgspec.json.decode(segment.with_suffix(".frontier").read_bytes(), type=Frontier)
-        except (FileNotFoundError, msgspec.DecodeError) as error:
+            self.tree = frontier_before(segment)
+        except (FileNotFoundError, ValueError) as error:
             raise Damaged(f"the frontier of {segment.name} is unreadable: {error}") from error
-        if len(self.tree.hashes) != self.tree.size.bit_count():
-            raise Damaged(f"the frontier of {segment.name} does not fit its size")
         signed_size = signed.size if signed else 0
         self._length = 0
-        for line in whole_lines(segment):
+        leaves, last = list[bytes](), self.tree.last_leaf
+        for seq, line in enumerate(whole_lines(segment), self.tree.size + 1):
             # A power cut leaves zeros where unsynced lines were to go. No line that we write holds one.
-            if b"\0" in line and self.tree.size >= signed_size:
+            if b"\0" in line and seq > signed_size:
                 break
             try:
                 link = read_link(line)
             except ValueError:
                 link = None
-            if not link or link.seq != self.tree.size + 1 or link.prev != self.tree.last_leaf.hex():
-                raise Damaged(f"line {self.tree.size + 1} does not follow from the line before it")
+            if not link or link.seq != seq or link.prev != last.hex():
+                raise Damaged(f"line {seq} does not follow from the line before it")
             if link.v > FORMAT_VERSION:
                 raise Damaged(f"line {link.seq} was written by a newer release")
-            self.tree.append(leaf_hash(line))
+            leaves.append(last := leaf_hash(line))
             self._length += len(line) + 1
-            if signed and self.tree.size == signed.size and self.tree.root() != signed.root:
-                raise Damaged(f"its first {signed.size} lines are not those that were signed")
+        covered = max(0, signed_size - self.tree.size)
+        self.tree.extend(leaves[:covered])
+        if signed and self.tree.size == signed.size and self.tree.root() != signed.root:
+            raise Damaged(f"its first {signed.size} lines are not those that were signed")
+        self.tree.extend(leaves[covered:])
         with segment.open("rb") as file:
             file.seek(self._length)
             return file.read()
@@ -81,11 +107,43 @@ class ChainWriter:
         path = segment_path(self._folder, self.tree.size + 1)
         if self.descriptor >= 0:
             os.fdatasync(self.descriptor)
-        write_atomically(path.with_suffix(".frontier"), as_stored(self.tree))
+        write_atomically(path.with_suffix(".frontier"), _encode(self.tree))
         descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        held = self._release() if self.descriptor >= 0 else 0
         self.close()
-        self.descriptor, self._path, self._length = descriptor, path, 0
+        self.descriptor, self._path, self._length, self._day = descriptor, path, 0, time.time() // _DAY
+        self._allocated = held if held and allocate(descriptor, 0, held) else 0
         sync_directory(self._folder)
+
+    def _release(self) -> int:
+        """Give the reserve back, and say how much it was. Retention goes by the time of the last write."""
+        held, written = self._allocated - self._length, os.fstat(self.descriptor).st_mtime_ns
+        os.ftruncate(self.descriptor, self._length)
+        os.utime(self.descriptor, ns=(written, written))
+        self._allocated = self._length
+        return held
+
+    def replenish(self, size: int = 0, reserving: bool = True) -> None:
+        """Keep the whole reserve ahead of a write of that size."""
+        wanted, self.shortage = self._length + size + self._room.reserve * reserving, None
+        if self._allocated < wanted:
+            more = wanted + self._room.step * reserving - self._allocated
+            self.shortage = self._room.objection(more)
+            if not self.shortage and not allocate(self.descriptor, self._allocated, more):
+                self.shortage = "the record's disk is full"
+            self._allocated += 0 if self.shortage else more
+
+    def _make_room(self, events: Sequence[Event], source: str, size: int) -> None:
+        # With a retention, a quiet chain must not keep its oldest lines for as long as it takes to fill a segment.
+        stale = self._daily and self._length and self._day != time.time() // _DAY
+        if (stale or self._length >= self._segment_bytes) and not self._room.objection(0):
+            self._start_segment()
+        self.replenish(size, not all(type(event) in _NEED_NO_RESERVE for event in events))
+        if self.shortage:
+            by_operator = source in ("control", "hostd") and all(event.actor == OPERATOR for event in events)
+            untouchable = 0 if by_operator or source == "audit" else self._room.for_the_operator
+            if self._allocated - self._length - size < untouchable:
+                raise Full(self.shortage)
 
     def in_place(self) -> bool:
         """False once someone has replaced, moved or resized the segment, as any editor does."""
@@ -96,26 +154,25 @@ class ChainWriter:
         return named.st_size == self._length and os.path.samestat(named, os.fstat(self.descriptor))
 
     def append(self, events: Sequence[Event], source: str) -> None:
-        """Write all of the events or, raising OSError, none."""
-        if self._length >= self._segment_bytes:
-            self._start_segment()
-        tree = self.tree.copy()
-        lines = []
-        for event in events:
-            event.v, event.seq, event.prev, event.source = (FORMAT_VERSION, tree.size + 1, tree.last_leaf.hex(), source)
-            line = as_stored(event)
-            tree.append(leaf_hash(line))
-            lines.append(line)
+        """Write all of the events or, raising OSError or Full, none."""
+        lines, leaves, leaf = [], [], self.tree.last_leaf
+        for seq, event in enumerate(events, self.tree.size + 1):
+            event.v, event.seq, event.prev, event.source = FORMAT_VERSION, seq, leaf.hex(), source
+            lines.append(line := as_stored(event))
+            leaves.append(leaf := leaf_hash(line))
         data = b"\n".join(lines) + b"\n"
+        self._make_room(events, source, len(data))
         try:
             written = os.write(self.descriptor, data)
             while written < len(data):
                 written += os.write(self.descriptor, data[written:])
         except OSError:
-            os.ftruncate(self.descriptor, self._length)
+            self._release()
             raise
-        self.tree = tree
+        self.tree.extend(leaves)
         self._length += len(data)
+        if source == "control" and any(type(each) is OrgRemoved and each.org_id == each.chain for each in events):
+            self._release()
 
     def close(self) -> None:
         if self.descriptor >= 0:

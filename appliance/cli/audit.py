@@ -1,156 +1,119 @@
-"""`appliance audit`. These read the files themselves, so they work with every daemon down."""
+"""`appliance audit`. Root's `tail`, `verify` and `key` read the files themselves, and work with every daemon down."""
 
-import os
 import sys
-from dataclasses import asdict
-from itertools import chain as chained
+import time
+from collections.abc import Iterator
 from typing import Any
 
 import click
-import msgspec
 
-from appliance import paths
-from appliance.audit.segments import segments, whole_lines
-from appliance.cli.common import inert, json_option, org_option, print_json
-from appliance.errors import Forbidden, NotFound, Unavailable
+from appliance.audit.selection import fields_of, parse_selection
+from appliance.audit.shelf import Shelf
+from appliance.audit.tail import POLL_SECONDS, Tail
+from appliance.cli.audit_export import export
+from appliance.cli.audit_host import forward, reindex, rotate_key
+from appliance.cli.audit_reading import chain_options, filter_options, local_chains, note_reading, unreadable_as_error
+from appliance.cli.audit_verify import verify
+from appliance.cli.client import call, in_org, stream
+from appliance.cli.common import inert, say
+from appliance.cli.keys import appliances_keys, reads_files
+from appliance.text import inert_json, inert_lines
 
 _PLACING = {
-    "v",
-    "chain",
-    "seq",
-    "prev",
-    "time",
-    "source",
-    "type",
-    "org",
-    "actor",
-    "workspace",
-    "workspace_id",
-    "outcome",
-    "reason",
+    *("v", "chain", "seq", "prev", "time", "source", "type"),
+    *("org", "actor", "workspace", "workspace_id", "outcome", "reason"),
 }
+_stored_option = click.option("--json", "as_json", is_flag=True, help="Print the stored lines.")
 
 
-def _first_event(chain: str) -> dict[str, Any]:
-    for segment in segments(paths.CHAINS / chain)[:1]:
-        try:
-            return msgspec.json.decode(next(whole_lines(segment), b""), type=dict[str, Any])
-        except ValueError:
-            break
-    return {}
-
-
-def _label(chain: str) -> str:
-    name = _first_event(chain).get("org") if chain.startswith("org_") else None
-    return f"{inert(name)} ({chain})" if name else chain
-
-
-def _chains(org: str | None) -> list[str]:
-    """A chain that has checkpoints counts even if its folder is gone."""
-    if not paths.CHAINS.exists():
-        raise Unavailable("no appliance is installed on this machine; run this on its host")
-    if not os.access(paths.CHAINS, os.R_OK):
-        raise Forbidden("only root can read the record on the host; use sudo")
-    names = {path.stem for path in chained(paths.CHAINS.glob("*/"), paths.CHECKPOINTS.glob("*.jsonl"))}
-    chains = sorted(name for name in names if name == "platform" or name.startswith("org_"))
-    if org is None:
-        return chains
-    created = {
-        chain: first for chain in chains if (first := _first_event(chain)).get("org") == org and chain != "platform"
-    }
-    if not created:
-        raise NotFound(f"no chain starts with the creation of {org}; leave out --org to see them all")
-    # A name can be used again; it means the latest organisation that had it.
-    return [max(created, key=lambda chain: str(created[chain].get("time")))]
+def _detail(value: object) -> str:
+    return repr(value) if isinstance(value, str) and not set(value).isdisjoint(" ='\"(") else str(value)
 
 
 def _describe(fields: dict[str, Any]) -> str:
     place = "/".join(str(fields[name]) for name in ("org", "workspace") if fields.get(name)) or "platform"
     details = [
-        f"{name}={value!r}" if " " in str(value) else f"{name}={value}"
+        f"{name}={_detail(value)}"
         for name, value in fields.items()
         if name not in _PLACING and value not in (None, "", []) and (name, value) != ("count", 1)
     ]
     head = f"{str(fields.get('time', ''))[:19]}Z {fields.get('type')!s:<17} {fields.get('outcome')!s:<7}"
     reason = [f"({fields['reason']})"] if fields.get("reason") else []
-    return inert(" ".join([head, place, str(fields.get("actor", "")), *details, *reason]))
+    return inert(" ".join([head, place, _detail(fields.get("actor", "")), *details, *reason]))
 
 
-@click.group()
+@click.group(commands=[export, forward, reindex, rotate_key, verify])
 def audit() -> None:
-    """Read and verify the record."""
+    """Read, export and verify the record."""
 
 
 @audit.command()
 @click.option("--lines", "-n", "count", type=click.IntRange(0), default=200, show_default=True, help="How many events.")
 @click.option("--follow", "-f", is_flag=True, help="Keep printing new events.")
-@click.option("--type", "prefix", default="", metavar="PREFIX", help="Only types that start so, like egress.")
-@click.option("--ws", "--workspace", "workspace", metavar="NAME", help="Only this workspace's events.")
-@click.option("--org", metavar="NAME", help="Only this organisation's chain. Default: all, and the platform's.")
-@click.option("--json", "as_json", is_flag=True, help="Print the stored lines.")
-def tail(count: int, follow: bool, prefix: str, workspace: str | None, org: str | None, as_json: bool) -> None:
+@filter_options
+@chain_options
+@_stored_option
+def tail(count: int, follow: bool, org: str | None, chain: str | None, as_json: bool, **filters: str | None) -> None:
     """Show the newest events, oldest first."""
-    from appliance.audit.tail import Tail
-
-    def wanted(fields: dict[str, Any]) -> bool:
-        return str(fields.get("type")).startswith(prefix.lower()) and workspace in (None, fields.get("workspace"))
-
-    workspace, org = workspace and workspace.lower(), org and org.lower()
-    chosen = _chains(org)
-    reader = Tail(lambda: [paths.CHAINS / chain for chain in (chosen if org else _chains(None))], wanted)
-    for entry in chained(reader.newest(count), reader.follow() if follow else ()):
-        click.echo(entry.line if as_json else _describe(entry.fields))
+    read = _tail_files if reads_files() else _tail_api
+    for line in read(count, follow, org, chain, filters):
+        click.echo(inert_json(line) if as_json else _describe(fields_of(line)))
 
 
-def host_key() -> str:
-    from appliance.audit.checkpoints import VERIFIER_FILE
+def _tail_files(
+    count: int, follow: bool, org: str | None, chain: str | None, filters: dict[str, str | None]
+) -> Iterator[bytes]:
+    selection, chosen, shelf = parse_selection(**filters), local_chains(org, chain), Shelf()
+    reader = Tail(lambda: list(map(shelf.folder, chosen if org or chain else shelf.names())), selection)
+    note_reading("tail", org=org, chain=chain, **filters)
+    with unreadable_as_error():
+        yield from reader.newest(count)
+        while follow:
+            time.sleep(POLL_SECONDS)
+            yield from reader.fresh()
 
-    _chains(None)
-    path = paths.CHECKPOINTS / VERIFIER_FILE
-    try:
-        return path.read_text(errors="replace").strip()
-    except FileNotFoundError:
-        raise Unavailable(f"{path} is missing; hostd writes it when it starts") from None
+
+def _tail_api(
+    count: int, follow: bool, org: str | None, chain: str | None, filters: dict[str, str | None]
+) -> Iterator[bytes]:
+    path, rest = in_org(org, "audit", "tail", chain=chain, lines=str(count), follow=str(follow), **filters), b""
+    with stream("GET", path, seconds=None) as reply:
+        for piece in reply:
+            *lines, rest = (rest + piece).split(b"\n")
+            yield from filter(None, lines)
 
 
 @audit.command()
-@click.option("--key", metavar="KEY", help="The public key, as `audit key` printed it. Default: this host's.")
-@org_option
-@json_option
-def verify(key: str | None, org: str | None, as_json: bool) -> None:
-    """Check every line against its chain and the signed checkpoints. The exit status is 1 if any fails."""
-    from appliance.audit.checkpoints import Verifier
-    from appliance.audit.verify import verify_chain
+@click.option("--lines", "-n", "count", type=click.IntRange(1), default=100, show_default=True, help="How many events.")
+@filter_options
+@chain_options
+@_stored_option
+def search(count: int, org: str | None, as_json: bool, **filters: str | None) -> None:
+    """Find events in the index, newest first."""
+    import msgspec
 
-    verifier = Verifier.parse(key or host_key())
-    verdicts = [verify_chain(paths.CHAINS, paths.CHECKPOINTS, chain, verifier) for chain in _chains(org)]
-    if as_json:
-        print_json([asdict(verdict) | {"ok": not verdict.problem} for verdict in verdicts])
-    for verdict in [] if as_json else verdicts:
-        unsigned = verdict.lines - verdict.signed_lines
-        rest = f"; unsigned tail of {unsigned} (from line {verdict.signed_lines + 1})" if unsigned else ""
-        intact = f"ok, {verdict.lines} lines, {verdict.signed_lines} of them signed{rest}"
-        click.echo(f"{_label(verdict.chain)}: {f'FAILED: {inert(verdict.problem)}' if verdict.problem else intact}")
-    sys.exit(any(verdict.problem for verdict in verdicts))
+    cursor, indexing = None, False
+    while count > 0:
+        page = call("GET", in_org(org, "audit", "events", limit=str(min(count, 1000)), cursor=cursor, **filters))
+        for event in page["events"]:
+            click.echo(inert_json(msgspec.json.encode(event)) if as_json else _describe(event))
+        cursor, indexing = page["next"], indexing or page["indexing"]
+        count = count - len(page["events"]) if cursor else 0
+    if indexing:
+        click.echo("The index is catching up, so some events may be missing; try again in a moment.", err=True)
+        sys.exit(1)
 
 
 @audit.command("key")
 def show_key() -> None:
-    """Print the public key that verifies checkpoints. Keep a copy off this host."""
-    click.echo(host_key())
+    """Print the public key that verifies checkpoints and labels, then any earlier ones. Keep a copy off the host."""
+    say(appliances_keys())
 
 
 @audit.command()
-@org_option
-def checkpoint(org: str | None) -> None:
-    """Sign the record now, and print each chain's checkpoint."""
-    from appliance.audit.segments import last_checkpoint
-    from appliance.wire import audit as wire
-
-    chains = _chains(org)
-    unsigned = wire.ask(wire.Checkpoint(), timeout=60)
-    for chain in chains:
-        if chain not in unsigned and (stored := last_checkpoint(paths.CHECKPOINTS, chain)):
-            click.echo(stored.note, nl=len(chains) > 1)
-    if problems := [unsigned[chain] for chain in chains if chain in unsigned]:
-        raise Unavailable("; ".join(problems))
+@chain_options
+def checkpoint(org: str | None, chain: str | None) -> None:
+    """Sign the record now, and print each chain's checkpoint. Keep it off the host, for `verify --checkpoint`."""
+    notes = "\n".join(call("POST", in_org(org, "audit", "checkpoint", chain=chain)))
+    # As bytes, since the dash in a signature's line must be saved as UTF-8 whatever the console's code page.
+    click.echo(inert_lines(notes).encode(), nl=False)

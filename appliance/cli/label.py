@@ -1,15 +1,13 @@
 """`appliance label`."""
 
-import os
 import subprocess
 
 import click
 import msgspec
 
-from appliance.audit.checkpoints import Verifier
-from appliance.cli.audit import host_key
-from appliance.cli.common import inert, json_option, print_columns, print_json, read_text
-from appliance.errors import ApplianceError, Invalid, NotFound, Unavailable
+from appliance.cli.common import inert, json_option, print_columns, print_json
+from appliance.cli.keys import key_option, keyring
+from appliance.errors import Invalid, NotFound, Unavailable
 from appliance.git import label as labels
 from appliance.git.label import LABEL_REF, Push
 
@@ -27,15 +25,6 @@ def _git(*arguments: str) -> bytes | None:
     if done.returncode == 128:
         raise Invalid(inert(done.stderr.decode(errors="replace").partition("\n")[0].removeprefix("fatal: ")))
     return None if done.returncode else done.stdout
-
-
-def _verifier(key: str | None) -> Verifier:
-    if key is not None:
-        return Verifier.parse(read_text(key, 4096) if os.path.exists(key) else key)  # noqa: PTH110 - it takes any text
-    try:
-        return Verifier.parse(host_key())
-    except ApplianceError:
-        raise Invalid("give the public key with --key; `appliance audit key` prints it on the host") from None
 
 
 def _rows(commit: str, push: Push) -> list[tuple[str, str]]:
@@ -57,13 +46,11 @@ def _rows(commit: str, push: Push) -> list[tuple[str, str]]:
 
 @label.command()
 @click.argument("commit")
-@click.option(
-    "--key", metavar="KEY", help="The public key as `audit key` prints it, or a file with it. Default: this host's."
-)
+@key_option
 @json_option
-def verify(commit: str, key: str | None, as_json: bool) -> None:
+def verify(commit: str, key: tuple[str, ...], as_json: bool) -> None:
     """In a clone, check COMMIT's labels and show what they say. It needs no network."""
-    verifier = _verifier(key)
+    keys = keyring(key).keys
     found = _git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{commit}^{{commit}}")
     if found is None:
         raise NotFound(f"this clone has no commit {inert(commit)}")
@@ -72,14 +59,13 @@ def verify(commit: str, key: str | None, as_json: bool) -> None:
     if note is None:
         fetch = f"git fetch origin +{LABEL_REF}:{LABEL_REF}"
         raise NotFound(f"this clone has no label for {name}; git fetches labels only when asked: {fetch}")
-    statements, others = labels.verify(_git("cat-file", "blob", note.decode().strip()) or b"", name, verifier)
+    statements, others = labels.verify(_git("cat-file", "blob", note.decode().strip()) or b"", name, *keys)
     brought = any(name in statement.predicate.commits for statement in statements)
     if as_json:
         print_json(msgspec.to_builtins(statements))
     else:
-        click.echo(
-            f"{name}: {'verified' if brought else 'origin unknown'}, signed by {inert(labels.key_name(verifier))}"
-        )
+        signers = " or ".join(each.label for each in keys)
+        click.echo(f"{name}: {'verified' if brought else 'origin unknown'}, signed by {inert(signers)}")
         for statement in statements:
             click.echo()
             print_columns(_rows(name, statement.predicate))

@@ -1,12 +1,9 @@
 """`appliance model`."""
 
-from datetime import UTC, datetime
-
 import click
 
 from appliance.cli.client import call, in_org
 from appliance.cli.common import Name, json_option, org_option, print_rows, say
-from appliance.cli.usage import recorded_usage
 
 _BATCH = 5000
 
@@ -41,10 +38,13 @@ def rotate_key(workspace: str, org: str | None) -> None:
 @org_option
 def restore_usage(org: str | None) -> None:
     """Give the proxy's ledger the calls that the record has and it lacks, as after it was lost."""
-    for name, rows in recorded_usage(org, datetime.fromtimestamp(0, UTC)):
+    for found in call("GET", in_org(org, "audit", "usage"), seconds=None):
+        name, rows = found["org"], found["rows"]
         batches = ({"rows": rows[start : start + _BATCH]} for start in range(0, len(rows), _BATCH))
         calls = sum(call("POST", in_org(name, "model", "usage", "restore"), batch) for batch in batches)
         say(f"{name}: restored {calls:,} calls.")
+        if found["horizon"]:
+            say(f"Retention has dropped its record up to {found['horizon'][:10]}, so those calls cannot be.")
 
 
 @model.group()

@@ -1,17 +1,22 @@
 """`appliance usage`."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any
 
 import click
+import msgspec
 
-from appliance import paths
-from appliance.audit.segments import lines_since
 from appliance.cli.client import call, in_org
 from appliance.cli.common import json_option, member_option, org_option, print_columns, print_json, workspace_option
-from appliance.errors import NotFound, Unavailable
-from appliance.policy.spend import GROUPS, Heading, Row, Totals, in_dollars, parse_question, recorded_rows, to_nanos
+from appliance.errors import Unavailable
+from appliance.policy.spend import (
+    GROUPS,
+    Question,
+    Row,
+    in_dollars,
+    parse_question,
+    to_nanos,
+)
 
 _FIGURES = {
     "calls": "CALLS",
@@ -40,8 +45,7 @@ def usage(by: tuple[str, ...], from_record: bool, org: str | None, as_json: bool
     """Report what model calls have used and cost."""
     question = parse_question(",".join(by), **narrowed)
     if from_record:
-        recorded = recorded_usage(org, datetime.fromisoformat(question.first_day).replace(tzinfo=UTC))
-        rows = [{"org": name, **row} for name, sums in recorded for row in question.answer(sums)]
+        rows = list(_from_record(org, question))
     else:
         rows = call("GET", in_org(org, "model", "usage", by=",".join(by), **narrowed))
     if as_json:
@@ -52,19 +56,14 @@ def usage(by: tuple[str, ...], from_record: bool, org: str | None, as_json: bool
         click.echo(f"No model calls from {question.first_day} to {question.last_day}.")
 
 
-def recorded_usage(org: str | None, start: datetime) -> Iterator[tuple[str, list[Row]]]:
-    """Each organisation's name, and its totals."""
-    orgs = [found for found in call("GET", "orgs") if org in (None, found["name"])]
-    if org and not orgs:
-        raise NotFound(f"there is no organisation named {org}; see `appliance org list`")
-    for found in orgs:
-        sums: dict[Heading, Totals] = {}
-        try:
-            for heading, totals in recorded_rows(lines_since(paths.CHAINS / found["id"], start)):
-                sums[heading] = sums.get(heading, Totals()).plus(totals)
-        except (OSError, ValueError) as error:
-            raise Unavailable(f"cannot read {found['name']}'s record: {error}; see `appliance audit verify`") from None
-        yield found["name"], list(sums.items())
+def _from_record(org: str | None, question: Question) -> Iterator[dict[str, Any]]:
+    for found in call("GET", in_org(org, "audit", "usage", since=question.first_day), seconds=None):
+        if found["horizon"] and question.first_day <= (day := found["horizon"][:10]):
+            raise Unavailable(
+                f"retention has dropped {found['org']}'s record up to {day}, so it cannot be added up from "
+                f"{question.first_day}: give a later --since, or leave out --from-record"
+            )
+        yield from ({"org": found["org"], **row} for row in question.answer(msgspec.convert(found["rows"], list[Row])))
 
 
 def _print_table(rows: list[dict[str, Any]], groups: list[str]) -> None:

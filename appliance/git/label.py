@@ -112,27 +112,23 @@ def to_be_signed(payload: bytes) -> bytes:
     return b"DSSEv1 %d %s %d %s" % (len(PAYLOAD_TYPE), PAYLOAD_TYPE.encode(), len(payload), payload)
 
 
-def key_name(verifier: Verifier) -> str:
-    return f"{verifier.name}+{verifier.key_id.hex()}"
-
-
 def envelope(payload: bytes, signer: str, signature: bytes) -> bytes:
     return msgspec.json.encode(Envelope(PAYLOAD_TYPE, payload, [Signature(signer, signature)])) + b"\n"
 
 
-def verify(note: bytes, commit: str, verifier: Verifier) -> tuple[list[Statement], list[str]]:
-    """This key's statements, oldest first, and the names of the other keys whose labels were passed over."""
-    verified, others = [], []
+def verify(note: bytes, commit: str, *verifiers: Verifier) -> tuple[list[Statement], list[str]]:
+    """These keys' statements, oldest first, and the names of the other keys whose labels were passed over."""
+    verified, others, keys = [], [], {verifier.label: verifier.public_key for verifier in verifiers}
     for number, line in enumerate(filter(bytes.strip, note.splitlines()), 1):
         try:
             found = msgspec.json.decode(line, type=Envelope)
-            ours = [each.sig for each in found.signatures if each.keyid == key_name(verifier)]
+            ours = [each for each in found.signatures if each.keyid in keys]
             if found.signatures and not ours:
                 others.append(found.signatures[0].keyid)
                 continue
             if not ours or found.payload_type != PAYLOAD_TYPE:
                 raise InvalidSignature
-            Ed25519PublicKey.from_public_bytes(verifier.public_key).verify(ours[0], to_be_signed(found.payload))
+            Ed25519PublicKey.from_public_bytes(keys[ours[0].keyid]).verify(ours[0].sig, to_be_signed(found.payload))
             statement = msgspec.json.decode(found.payload, type=Statement)
         except InvalidSignature:
             raise Invalid(f"label {number} of {commit} has been changed: its signature does not fit") from None
@@ -143,5 +139,5 @@ def verify(note: bytes, commit: str, verifier: Verifier) -> tuple[list[Statement
         verified.append(statement)
     if not verified:
         signers = f"; it has labels by {', '.join(map(ascii, sorted(set(others))[:5]))}" if others else ""
-        raise Invalid(f"{commit} has no label signed by {key_name(verifier)}{signers}")
+        raise Invalid(f"{commit} has no label signed by {' or '.join(keys)}{signers}")
     return verified, others

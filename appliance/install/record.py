@@ -10,7 +10,7 @@ from appliance.document import Value
 from appliance.durations import parse_duration
 from appliance.errors import Invalid
 from appliance.install import values
-from appliance.names import parse_name
+from appliance.names import PROXY_CREDENTIAL, parse_name
 
 SHORTEST_RETENTION_DAYS = 32
 
@@ -25,6 +25,12 @@ def _parse_retention(text: str) -> int:
     return days
 
 
+def _parse_name(text: str) -> str:
+    if (name := parse_name(text, "collector")) == PROXY_CREDENTIAL:
+        raise Invalid(f"{name} is the name of the forwarder's login to the company proxy: choose another")
+    return name
+
+
 def settings(section: Value) -> Record:
     fields = section.fields("reserve", "retention", "forward")
     stated: dict[str, Any] = {}
@@ -34,7 +40,7 @@ def settings(section: Value) -> Record:
         stated["retention_days"] = fields["retention"].parse(_parse_retention)
     if "forward" in fields:
         stated["forward"] = {
-            name.parse(partial(parse_name, kind="collector")): str(address.parse(parse_collector))
+            name.parse(_parse_name): str(address.parse(parse_collector))
             for name, address in fields["forward"].entries()
         }
     return Record(**stated)

@@ -1,12 +1,17 @@
 """How events reach the audit daemon, and the blocking client that sends them."""
 
+import os
 import time
+from contextlib import suppress
+
+import msgspec
 
 from appliance import paths
 from appliance.audit.events import AnyEvent
+from appliance.audit.events.record import RecordRead
 from appliance.errors import Unavailable
+from appliance.wire.calls import RESTART_SECONDS
 from appliance.wire.codec import Channel, Message, decoder_for
-from appliance.wire.hostd import RESTART_SECONDS
 
 
 class Append(Message):
@@ -16,7 +21,9 @@ class Append(Message):
 
 
 class Checkpoint(Message):
-    """Sign every chain that has grown, now."""
+    """Sign these chains now if they have grown: by default, all."""
+
+    chains: list[str] | None = None
 
 
 class Appended(Message):
@@ -28,6 +35,7 @@ class Appended(Message):
 
 
 REPLIES = decoder_for(Appended)
+HELD_READINGS = "read-*.json"
 
 
 def ask(request: Append | Checkpoint, patience: float = RESTART_SECONDS, timeout: float = 10) -> dict[str, str]:
@@ -58,3 +66,13 @@ def record(event: AnyEvent) -> Appended:
     if reply.refused:
         raise Unavailable(f"refused, because it cannot be recorded: {reply.refused[event.chain]}")
     return reply
+
+
+def record_reading(event: RecordRead) -> None:
+    """For root, who can read with every daemon down. The event is then left for the audit daemon to find."""
+    with suppress(Unavailable):
+        if not ask(Append([event]), patience=0, timeout=1):
+            return
+    with (paths.CHAINS / HELD_READINGS.replace("*", os.urandom(8).hex())).open("xb") as file:
+        os.fchmod(file.fileno(), 0o644)
+        file.write(msgspec.json.encode(event))

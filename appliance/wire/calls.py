@@ -36,7 +36,7 @@ class Daemon(NamedTuple):
     def _unreachable(self, error: OSError) -> Unavailable:
         return Unavailable(f"{self.name} is not answering ({error}); see `appliance status`")
 
-    def connect(self, replies: Any, timeout: float, patience: float = RESTART_SECONDS) -> Channel:
+    def connect(self, replies: Any, timeout: float | None, patience: float = RESTART_SECONDS) -> Channel:
         deadline = time.monotonic() + patience
         while True:
             try:

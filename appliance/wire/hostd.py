@@ -142,6 +142,15 @@ class SignCheckpoint(Message):
     last_leaf: bytes
 
 
+class RotateKey(Message):
+    """Replace the key that signs checkpoints and labels."""
+
+
+class SetCollectorSecret(Message):
+    name: str
+    value: bytes | None
+
+
 class SignLabels(Message):
     statements: list[bytes]
 
@@ -200,6 +209,7 @@ Verb = (
     Survey | EnsureNetwork | RemoveNetwork | StartWorkspace | StopWorkspace | RemoveWorkspace | Exec | Signal
     | SetCredential | ListCredentials | ReadCredential | RemoveCredential | SignCheckpoint | WatchListeners
     | KillDaemon | ListDrops | SignLabels | StageApp | InspectApp | RemoveApp | MintToken | MountTokens
+    | RotateKey | SetCollectorSecret
     | ReadHostKey | SignKeyExchange
     | Dial | Gauge | ReadCertificates | ReadAuthority
 )  # fmt: skip

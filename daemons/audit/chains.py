@@ -3,17 +3,18 @@
 import logging
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from twisted.internet.defer import Deferred, DeferredLock
 
 from appliance.audit.checkpoints import TreeHead
-from appliance.audit.events import PLATFORM_CHAIN, Event
+from appliance.audit.events import Event
+from appliance.audit.room import Full
 from appliance.audit.segments import last_checkpoint
+from appliance.audit.shelf import Shelf
 from appliance.audit.writer import ChainWriter, Damaged
+from appliance.config import Record
 from appliance.errors import ApplianceError
-from appliance.names import checked_id
 from appliance.wire.hostd import SignCheckpoint
 from daemons.common.links import Reactor
 
@@ -27,14 +28,15 @@ class Chains:
     def __init__(
         self,
         clock: Reactor,
-        folder: Path,
-        checkpoints: Path,
+        shelf: Shelf,
+        settings: Record,
         sign: Callable[[SignCheckpoint], object],
         in_thread: Callable[..., Deferred[Any]],
     ) -> None:
         self._clock = clock
-        self._folder = folder
-        self._checkpoints = checkpoints
+        self._shelf = shelf
+        self._settings = settings
+        self._mend = f"the operator must make room on the disk of {shelf.chains}"
         self._sign = sign
         self._in_thread = in_thread
         self._writers: dict[str, ChainWriter] = {}
@@ -52,7 +54,13 @@ class Chains:
     def problems(self) -> dict[str, str]:
         for chain in list(self._failed):
             self._open(chain)
-        return {chain: reason for chain, (_, reason) in self._failed.items()}
+        problems = {chain: reason for chain, (_, reason) in self._failed.items()}
+        for chain, writer in self._writers.items():
+            if writer.shortage:
+                writer.replenish()
+            if writer.shortage:
+                problems[chain] = f"the chain {chain} is using up its reserve: {writer.shortage}; {self._mend}"
+        return problems
 
     def _fail(self, chain: str, why: object) -> str:
         reason = f"the chain {chain} cannot be written: {why}; see `appliance audit verify`"
@@ -68,11 +76,11 @@ class Chains:
         if chain in self._failed and self._clock.seconds() < self._failed[chain][0]:
             return None
         try:
-            folder = self._folder / (chain if chain == PLATFORM_CHAIN else checked_id(chain))
-            stored = last_checkpoint(self._checkpoints, chain)
+            folder = self._shelf.folder(chain)
+            stored = last_checkpoint(self._shelf.checkpoints, chain)
             signed: TreeHead | None = stored.claim if stored else None
-            writer = self._writers[chain] = ChainWriter(folder, signed)
-        except (OSError, ValueError, Damaged, ApplianceError) as error:
+            writer = self._writers[chain] = ChainWriter(folder, signed, self._settings)
+        except (OSError, ValueError, Damaged, Full, ApplianceError) as error:
             self._fail(chain, error)
             return None
         self._failed.pop(chain, None)
@@ -104,6 +112,9 @@ class Chains:
                 continue
             try:
                 writer.append(batch, source)
+            except Full as error:
+                refused[chain] = f"the chain {chain} has used up its reserve, and {error}; {self._mend}"
+                continue
             except OSError as error:
                 refused[chain] = self._fail(chain, error)
                 continue
@@ -125,20 +136,20 @@ class Chains:
             self._fail(chain, error)
         return {chain: reason for chain, (_, reason) in self._failed.items()}
 
-    def checkpoint(self) -> Deferred[dict[str, str]]:
+    def checkpoint(self, only: list[str] | None = None) -> Deferred[dict[str, str]]:
         """Sign each chain that has grown, and fire with those that could not be signed."""
-        return self._signing.run(self._checkpoint)
+        return self._signing.run(self._checkpoint, only)
 
-    async def _checkpoint(self) -> dict[str, str]:
+    async def _checkpoint(self, only: list[str] | None) -> dict[str, str]:
         for chain in list(self._writers):
             self._writer_in_place(chain)
-        for folder in self._folder.iterdir():
-            if folder.name not in self._writers and (folder.name == PLATFORM_CHAIN or folder.match("org_*")):
-                self._open(folder.name)
+        for chain in self._shelf.names():
+            if chain not in self._writers:
+                self._open(chain)
         heads = [
             SignCheckpoint(chain, writer.tree.size, writer.tree.root(), writer.tree.last_leaf)
             for chain, writer in self._writers.items()
-            if writer.tree.size > self._signed[chain]
+            if writer.tree.size > self._signed[chain] and (only is None or chain in only)
         ]
         unsigned = await self.sync()
         for head in heads:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from appliance.config import GIB
 from appliance.errors import ApplianceError
-from appliance.wire import attach, audit, hostd
+from appliance.wire import archive, attach, audit, hostd
 from daemons.control.directory import Workspace
 from daemons.control.services import Services
 
@@ -19,7 +19,7 @@ class Health:
     pool_free_bytes: int = 0
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    """Troubles of single workspaces, which leave the appliance healthy."""
+    """Troubles of single workspaces and of the record's upkeep, which leave the appliance healthy."""
 
 
 def check(services: Services) -> Health:
@@ -36,10 +36,23 @@ def check(services: Services) -> Health:
     with suppress(ApplianceError):
         attach.ATTACH.ask(attach.Ping(), hostd.Done, timeout=3, patience=0)
         health.daemons["attach"] = "ok"
+    health.daemons["archive"] = "not answering"
+    with suppress(ApplianceError):
+        _check_record(archive.ARCHIVE.ask(archive.Inspect(), archive.Inspected, timeout=3, patience=0), health)
+        health.daemons["archive"] = "ok"
     if services.inventory_problem:
         health.problems.append(f"the inventory: {services.inventory_problem}")
     health.healthy = not health.problems and set(health.daemons.values()) == {"ok"}
     return health
+
+
+def _check_record(found: archive.Inspected, health: Health) -> None:
+    health.warnings += found.troubles
+    health.warnings += (
+        f"{each.waiting:,} events wait for the collector {each.name}: {each.problem}"
+        for each in found.collectors
+        if each.problem
+    )
 
 
 def _check_host(services: Services, found: hostd.Surveyed, health: Health) -> None:

@@ -20,6 +20,7 @@ from daemons.control.identity.sessions import Sessions
 from daemons.control.identity.sso import SingleSignOn
 from daemons.control.inbox import Inbox
 from daemons.control.people import People
+from daemons.control.record import Record
 from daemons.control.refusals import Refusals
 from daemons.control.rules import Rules
 from daemons.control.settings import Settings
@@ -48,6 +49,7 @@ class Services:
         self.git_hosts = GitHosts(context, self.workspaces)
         self.grants = Grants(context, self.git_hosts)
         self.push_checks = PushChecks(context, self.inbox, self.workspaces)
+        self.record = Record(context)
         self.inventory_problem: str | None = "not applied yet"
 
     def apply_inventory(self) -> None:

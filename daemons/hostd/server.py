@@ -32,13 +32,13 @@ from daemons.hostd.networks import Networks
 from daemons.hostd.pool import Pool
 from daemons.hostd.processes import kill_daemon
 from daemons.hostd.sessions import run_session
-from daemons.hostd.signing import Notary
+from daemons.hostd.signing import Notary, record_rotation
 from daemons.hostd.workspaces import Workspaces
 
 log = logging.getLogger(__name__)
 
 PERMITTED: dict[str | None, set[type[Message]]] = {
-    "root": {wire.Survey, wire.Exec},
+    "root": {wire.Survey, wire.Exec, wire.RotateKey, wire.SetCollectorSecret},
     "control": {
         wire.Survey, wire.EnsureNetwork, wire.RemoveNetwork, wire.StartWorkspace, wire.StopWorkspace,
         wire.ReadHostKey,
@@ -47,6 +47,7 @@ PERMITTED: dict[str | None, set[type[Message]]] = {
     },
     "attach": {wire.Exec, wire.Dial, wire.ReadHostKey, wire.SignKeyExchange},
     "audit": {wire.SignCheckpoint},
+    "forward": {wire.ReadCredential},
     "dns": {wire.WatchListeners},
     "egress": {wire.WatchListeners, wire.ReadCredential},
     "git": {
@@ -142,6 +143,10 @@ class Hostd:
                 return wire.Done(self.credentials.set(verb))
             case wire.ListCredentials(org_id):
                 return wire.Credentials(self.credentials.updated(org_id))
+            case wire.SetCollectorSecret():
+                self.credentials.set_for_collector(verb)
+            case wire.ReadCredential(_, name) if peer == "forward":
+                return wire.Secret(self.credentials.read_for_collector(name))
             case wire.ReadCredential(org_id, name) if any(fnmatchcase(name, spent) for spent in SPENDS[peer]):
                 return wire.Secret(self.credentials.read(org_id, name))
             case wire.RemoveCredential(org_id, name):
@@ -150,6 +155,8 @@ class Hostd:
                 return wire.Drops(self.networks.recent_drops(org_id, workspace_id))
             case wire.SignCheckpoint():
                 self.notary.sign(verb)
+            case wire.RotateKey():
+                self.notary.rotate(record_rotation)
             case wire.SignLabels(statements):
                 return wire.Labels(list(map(self.notary.label, statements)))
             case wire.StageApp():

@@ -1,54 +1,20 @@
 import json
 import os
-from hashlib import sha256
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from appliance.audit.checkpoints import TreeHead, Verifier, checkpoint_file
-from appliance.audit.events import CredentialSet
-from appliance.audit.merkle import Frontier, leaf_hash
+from appliance.audit.merkle import Frontier, Span, leaf_hash, leaf_hashes
 from appliance.audit.segments import last_checkpoint, lines_backwards, segments, whole_lines
+from appliance.audit.selection import Selection
 from appliance.audit.tail import Tail
 from appliance.audit.verify import verify_chain
-from appliance.audit.writer import ChainWriter, Damaged
+from appliance.audit.writer import Damaged
 from appliance.errors import Conflict, Invalid
 from appliance.wire.hostd import SignCheckpoint
-from daemons.hostd.signing import Notary
-
-CHAIN = "platform"
-
-
-class Record:
-    def __init__(self, folder, segment_bytes=1 << 20):
-        self.folder, self.segment_bytes = folder, segment_bytes
-        self.notary = Notary(folder, folder)
-        self.reopen()
-
-    def reopen(self):
-        stored = last_checkpoint(self.folder, CHAIN)
-        self.writer = ChainWriter(self.folder / CHAIN, stored and stored.claim, self.segment_bytes)
-
-    def add(self, count, sign=True):
-        for _ in range(count):
-            self.writer.append([CredentialSet(chain=CHAIN, name="key")], "hostd")
-        if sign:
-            tree = self.writer.tree
-            self.notary.sign(SignCheckpoint(CHAIN, tree.size, tree.root(), tree.last_leaf))
-        return self
-
-    @property
-    def file(self):
-        return segments(self.folder / CHAIN)[-1]
-
-    def edit(self, change):
-        lines = self.file.read_bytes().splitlines(keepends=True)
-        change(lines)
-        self.file.write_bytes(b"".join(lines))
-
-    def verify(self):
-        return verify_chain(self.folder, self.folder, CHAIN, self.notary.signer().verifier)
+from tests.audit.keeping import CHAIN, Record, rfc_6962_root
 
 
 @pytest.fixture
@@ -56,19 +22,19 @@ def record(tmp_path):
     return Record(tmp_path).add(4).add(4)
 
 
-def rfc_6962_root(entries):
-    if len(entries) <= 1:
-        return sha256(b"\0" + entries[0] if entries else b"").digest()
-    split = 1 << (len(entries) - 1).bit_length() - 1
-    return sha256(b"\1" + rfc_6962_root(entries[:split]) + rfc_6962_root(entries[split:])).digest()
-
-
-@given(st.lists(st.binary(max_size=4), max_size=40))
-def test_the_frontier_gives_the_root_that_the_rfc_defines(entries):
+@given(st.lists(st.tuples(st.booleans(), st.lists(st.binary(max_size=4), min_size=1, max_size=20)), max_size=6))
+def test_leaves_and_spans_in_any_mix_give_the_root_that_the_rfc_defines(runs):
     tree = Frontier()
-    for entry in entries:
-        tree.append(leaf_hash(entry))
-    assert tree.root() == rfc_6962_root(entries)
+    for as_span, entries in runs:
+        if as_span:
+            span = Span(tree.size, tree.size)
+            span.extend(leaf_hashes(entries[:3]))
+            span.extend(leaf_hashes(entries[3:]))
+            assert span.is_whole()
+            tree.skip(span)
+        else:
+            tree.extend(leaf_hashes(entries))
+    assert tree.root() == rfc_6962_root([entry for _, entries in runs for entry in entries])
 
 
 def test_the_published_signed_note_verifies_and_an_altered_one_does_not():
@@ -134,7 +100,7 @@ def test_a_rewrite_that_mends_the_links_fails_at_the_checkpoint(record):
 
 def test_a_checkpoint_by_another_key_or_a_wrong_frontier_fails(record, tmp_path_factory):
     other = Record(tmp_path_factory.mktemp("other")).add(1)
-    assert "not genuine" in verify_chain(record.folder, record.folder, CHAIN, other.notary.signer().verifier).problem
+    assert "not genuine" in verify_chain(record.shelf, CHAIN, other.keys).problem
     record.file.with_suffix(".frontier").write_text("{}")
     assert "frontier" in record.verify().problem
 
@@ -188,8 +154,7 @@ def test_lines_read_backwards_are_the_lines_reversed(tmp_path_factory, sizes, un
 
 def test_tail_misses_and_repeats_nothing_across_segments(tmp_path):
     record = Record(tmp_path, segment_bytes=700).add(9, sign=False)
-    tail = Tail(lambda: [tmp_path / CHAIN], lambda fields: fields["seq"] != 8)
-    record.add(7, sign=False)
-    following = tail.follow()
-    entries = [*tail.newest(5), *(next(following) for _ in range(7))]
-    assert [entry.fields["seq"] for entry in entries] == [4, 5, 6, 7, *range(9, 17)]
+    tail = Tail(lambda: [tmp_path / CHAIN], Selection(outcome="ok"))
+    record.add(2, sign=False, outcome="deny").add(7, sign=False)
+    lines = [*tail.newest(5), *tail.fresh(), *tail.fresh()]
+    assert [json.loads(line)["seq"] for line in lines] == [5, 6, 7, 8, 9, *range(12, 19)]

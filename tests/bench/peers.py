@@ -103,13 +103,12 @@ class Stage:
         )
 
     def ours(self, daemon, port):
-        chain = f"/var/lib/appliance/audit/{self.org.id}/*.jsonl"
         return Side(
             "appliance",
             GATEWAY,
             port,
             f"pgrep -u appliance-{daemon},appliance-audit",
-            f'cat {chain} | grep -c \'^."type":"{daemon}[.]\' || true',
+            f"appliance audit export --type {daemon}. --org {self.org.name} | wc -l",
         )
 
     def start(self, name, port, command, version, configuration=None):

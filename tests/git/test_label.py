@@ -42,7 +42,7 @@ def note(notary, commit=COMMIT):
 
 def test_another_implementation_of_dsse_verifies_it(notaries):
     verifier = notaries[0].signer().verifier
-    key = SSlibKey.from_crypto(Ed25519PublicKey.from_public_bytes(verifier.public_key), label.key_name(verifier))
+    key = SSlibKey.from_crypto(Ed25519PublicKey.from_public_bytes(verifier.public_key), verifier.label)
     envelope = Envelope.from_dict(json.loads(note(notaries[0])))
     envelope.verify([key], 1)
     statement = json.loads(envelope.payload)

@@ -1,0 +1,126 @@
+"""`appliance audit verify`."""
+
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import IO
+
+import click
+import msgspec
+
+from appliance.audit.checkpoints import Keyring, Signed
+from appliance.audit.proofs import SUFFIX
+from appliance.audit.shelf import Shelf
+from appliance.audit.walk import Verdict
+from appliance.cli.audit_export import download, kept_notes, kept_option, opened
+from appliance.cli.audit_reading import chain_options, local_chains, note_reading
+from appliance.cli.client import call, in_org
+from appliance.cli.common import inert, json_option, print_json
+from appliance.cli.keys import key_option, keyring, reads_files
+from appliance.errors import Invalid
+
+
+@click.command()
+@click.argument("file", required=False)
+@key_option
+@kept_option
+@chain_options
+@json_option
+def verify(
+    file: str | None,
+    key: tuple[str, ...],
+    kept_files: tuple[str, ...],
+    org: str | None,
+    chain: str | None,
+    as_json: bool,
+) -> None:
+    """Check every line against its chain and the signed checkpoints. The exit status is 1 if any fails.
+
+    FILE is an export of JSON with FILE.checkpoint beside it, or the zip archive of both that the console gives. With
+    --key, checking it needs no network. With no FILE, the appliance's own chains are checked.
+    """
+    if file is None and not (key or kept_files or reads_files()):
+        verdicts = msgspec.convert(
+            call("GET", in_org(org, "audit", "verify", chain=chain), seconds=None), list[Verdict]
+        )
+    else:
+        verdicts = _verify_here(file, keyring(key), kept_notes(kept_files), org, chain)
+    if as_json:
+        print_json([asdict(verdict) | {"ok": not verdict.problem} for verdict in verdicts])
+    for verdict in [] if as_json else verdicts:
+        name = f"{verdict.org} ({verdict.chain})" if verdict.org else verdict.chain
+        click.echo(inert(f"{name}: {f'FAILED: {verdict.problem}' if verdict.problem else _intact(verdict)}"))
+    sys.exit(any(verdict.problem for verdict in verdicts))
+
+
+def _verify_here(
+    file: str | None, keys: Keyring, notes: list[str], org: str | None, chain: str | None
+) -> list[Verdict]:
+    from appliance.audit.verify import verify_chain
+
+    try:
+        kept = list(map(keys.open, notes))
+    except Invalid as error:
+        raise Invalid(f"a checkpoint that was given is not genuine: {error}") from None
+    if file is not None:
+        with opened(file) as export:
+            verdicts = _verify_export(file, export, keys, kept)
+    elif reads_files():
+        chains = local_chains(org, chain)
+        # A chain that was once signed must still be there.
+        chains += [] if org or chain else sorted({each.chain for each in kept} - set(chains))
+        verdicts = [verify_chain(Shelf(), each, keys, kept) for each in chains]
+        note_reading("verify", org=org, chain=chain)
+    else:
+        # The host is not taken at its word about a key or a checkpoint that the caller kept.
+        with tempfile.TemporaryFile() as export:
+            download(export, org, notes, chain=chain, bundle="true")
+            export.seek(0)
+            verdicts = _verify_export("the export", export, keys, kept)
+        missing = set() if org or chain else {each.chain for each in kept} - {each.chain for each in verdicts}
+        if not any(verdict.problem for verdict in verdicts):
+            verdicts += (Verdict(each, problem="it is not among the chains that you were given") for each in missing)
+    if kept and not any(verdict.extends or verdict.problem for verdict in verdicts):
+        raise Invalid("the checkpoints that were given are of other chains, so they prove nothing here")
+    return verdicts
+
+
+def _verify_export(name: str, export: IO[bytes], keys: Keyring, kept: Sequence[Signed]) -> list[Verdict]:
+    import zipfile
+    import zlib
+
+    from appliance.audit.offline import verify_export
+
+    if not export.seekable():
+        raise Invalid(f"{name} is not a plain file; save the export first, with its {SUFFIX} file beside it")
+    zipped = export.read(2) == b"PK"
+    export.seek(0)
+    if not zipped:
+        with opened(name + SUFFIX) as proof:
+            return verify_export(name, export, proof, keys, kept)
+    try:
+        with zipfile.ZipFile(export) as bundle:
+            inner = min(bundle.namelist(), default="")
+            if sorted(bundle.namelist()) != [inner, inner + SUFFIX]:
+                raise Invalid(f"{name} is not an export: it should hold one file, and its {SUFFIX} file")
+            with bundle.open(inner) as lines, bundle.open(inner + SUFFIX) as proof:
+                return verify_export(inner, lines, proof, keys, kept)
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
+        raise Invalid(f"{name} is damaged, or its download was cut short: {error}") from None
+
+
+def _intact(verdict: Verdict) -> str:
+    absent = verdict.dropped + verdict.omitted
+    parts = [f"ok, {verdict.lines - absent} lines, {verdict.signed_lines - absent} of them signed"]
+    if unsigned := verdict.lines - verdict.signed_lines:
+        parts.append(f"unsigned tail of {unsigned} (from line {verdict.signed_lines + 1})")
+    if verdict.dropped:
+        parts.append(f"retention dropped the {verdict.dropped} before them")
+    if verdict.omitted:
+        parts.append(f"partial: {verdict.omitted} of the chain's {verdict.lines} lines are left out")
+    if verdict.extends:
+        parts.append(f"it extends the kept checkpoint of {verdict.extends} lines")
+    if verdict.earlier_key:
+        parts.append(f"last signed by the earlier key {verdict.earlier_key}")
+    return "; ".join(parts)
