@@ -14,7 +14,7 @@ This page is made from the catalogue in `appliance/audit/events`, by
 `python -m appliance.audit.reference > docs/events.md`.
 
 Each line of [the record](record.md) is a JSON object with these fields, and then those of its type. None holds a
-header, a secret, a prompt, a command's arguments or a file's content.
+header, a secret, a prompt or a file's content. Only SSH's have a command's arguments, [masked](attach.md#the-record).
 
 | Field | Meaning |
 |---|---|

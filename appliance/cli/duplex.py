@@ -7,6 +7,7 @@ It also reads and writes one TLS session from two threads, which OpenSSL does no
 import select
 import socket
 import ssl
+import sys
 import threading
 from collections import deque
 from contextlib import suppress
@@ -27,6 +28,7 @@ from appliance.wire.stream import LARGEST_FRAME
 UPGRADE_SECONDS = 60
 PING_SECONDS = 25
 """Keeps proxies from closing a quiet connection. No answer is awaited: a peer that is held up cannot give one."""
+_RECORD_BYTES = 1 << 14
 
 
 class _SharedSocket:
@@ -41,16 +43,30 @@ class _SharedSocket:
         self.heard = 0
 
     def recv(self, most: int) -> bytes:
+        """Whole records only: the rest of one would wait inside the session, where no select sees it."""
+        records: list[bytes] = []
         while True:
-            with self._lock, suppress(*WOULD_BLOCK):
-                data = self._connection.recv(most)
-                self.heard += len(data)
-                return data
+            try:
+                with self._lock:
+                    while len(records) < most // _RECORD_BYTES and all(records[-1:]):
+                        records.append(self._connection.recv(_RECORD_BYTES))
+            except OSError as error:
+                if not (records or isinstance(error, WOULD_BLOCK)):
+                    raise
+            if records:
+                self.heard += sum(map(len, records))
+                return b"".join(records)
             select.select([self._connection], [], [], 1)
 
     def sendall(self, data: bytes) -> None:
         self._unsent.append(memoryview(data))
-        self._flush()
+        if sys.platform == "linux" and len(data) > _RECORD_BYTES:
+            # Otherwise each record is a packet of its own, which costs both ends more than its encryption.
+            self._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, True)
+            self._flush()
+            self._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, False)
+        else:
+            self._flush()
 
     def _flush(self) -> bool:
         with self._lock, suppress(*WOULD_BLOCK):
@@ -79,6 +95,8 @@ class _SharedSocket:
 
 
 class _Connection(ClientConnection):
+    recv_bufsize = 1 << 18
+
     def send(self, *arguments: Any, **options: Any) -> None:
         super().send(*arguments, **options)
         cast(_SharedSocket, self.socket).drain()

@@ -14,12 +14,15 @@ from websockets.sync.client import ClientConnection
 
 from appliance.cli.client import call, in_org, signed_in, websocket
 from appliance.cli.common import inert, org_option
+from appliance.cli.duplex import bytes_heard
 from appliance.cli.sign_in import SignIn, read_stored, write_stored
 from appliance.errors import ApplianceError, Forbidden, Invalid, Unauthenticated, Unavailable
 from appliance.names import parse_name
 
 SUFFIX = ".appliance"
 READ_BYTES = 1 << 18
+SILENCE_SECONDS = 60
+"""The front door says something twice as often."""
 REUSE_SECONDS = 1800
 """A connection ends with its token, so only a young one is used again."""
 _TOKENS = "attach-tokens.json"
@@ -51,6 +54,19 @@ def open_tunnel(org: str | None, name: str) -> ClientConnection:
     return websocket(f"{path}/tunnel", secret)
 
 
+def _prepare(stream: int) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.setmode(stream, os.O_BINARY)
+    elif sys.platform == "linux":
+        import fcntl
+
+        # Larger pieces cost less, here and on the host. It may be no pipe, or over the user's allowance.
+        with suppress(OSError):
+            fcntl.fcntl(stream, fcntl.F_SETPIPE_SZ, 2 * READ_BYTES)
+
+
 def _send_input(connection: ClientConnection) -> None:
     with suppress(ConnectionClosed, OSError):
         while data := os.read(0, READ_BYTES):
@@ -58,12 +74,18 @@ def _send_input(connection: ClientConnection) -> None:
     connection.close()
 
 
-def _write_output(connection: ClientConnection) -> None:
-    with open(1, "wb", closefd=False) as output:
-        while isinstance(message := connection.recv(), bytes):
-            output.write(message)
-            output.flush()
-    raise Unavailable(f"the tunnel was closed: {inert(json.loads(message)['message'])}")
+def _receive(connection: ClientConnection) -> bytes:
+    while True:
+        heard = bytes_heard(connection)
+        try:
+            message = connection.recv(SILENCE_SECONDS)
+        except TimeoutError:
+            if bytes_heard(connection) == heard:
+                raise Unavailable(f"{signed_in().origin} has gone silent; check the network") from None
+            continue
+        if isinstance(message, bytes):
+            return message
+        raise Unavailable(f"the tunnel was closed: {inert(json.loads(message)['message'])}")
 
 
 @click.command()
@@ -74,17 +96,16 @@ def tunnel(name: str, org: str | None) -> None:
     org, name = parse_host(name, org)
     if os.isatty(0):
         raise Invalid(f"this is for ssh to run; use `appliance ssh-config`, and then `ssh {name}{SUFFIX}`")
-    if sys.platform == "win32":
-        import msvcrt
-
-        for stream in (0, 1):
-            msvcrt.setmode(stream, os.O_BINARY)
+    for stream in (0, 1):
+        _prepare(stream)
     connection = open_tunnel(org, name)
     # A thread, because Windows cannot wait on a pipe and a socket at once.
     threading.Thread(target=_send_input, args=[connection], daemon=True).start()
     try:
         # ssh may close its end first.
-        with suppress(ConnectionClosedOK, OSError):
-            _write_output(connection)
+        with suppress(ConnectionClosedOK, OSError), open(1, "wb", closefd=False) as output:
+            while True:
+                output.write(_receive(connection))
+                output.flush()
     except ConnectionClosed:
         raise Unavailable(f"the connection to {signed_in().origin} broke off") from None

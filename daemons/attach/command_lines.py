@@ -20,14 +20,14 @@ _SECRETS = [
     re.compile(pattern, re.IGNORECASE | re.DOTALL)
     for pattern in (
         r"(\A[^\n]*\n).+",
+        r"(<<<).+",
         r"(://)[^/\s]*(?=@)",
         rf"(\w=){_VALUE}",
-        r"""(\b(?:bearer|basic|token)\s+)[^\s'"]+""",
+        r"""(\b(?:bearer|basic|token)\s+)(?!--|<<<)[^\s'"]+""",
         rf"""({_TELLING}[\w-]{{0,40}}["']?:\s*)(?:"[^"]*"|[^'"]+)""",
-        rf"((?:(?<!\S)-[\w-]{{0,40}}{_TELLING}[\w-]{{0,40}}|(?<!\S)(?:password|secret|-u|--user))\s+){_VALUE}",
+        rf"((?:(?<!\S)-[\w-]{{0,40}}{_TELLING}[\w-]{{0,40}}|(?<!\S)(?:password|secret|-u|--user))\s+)(?!--){_VALUE}",
         rf"(\b(?:sshpass|mysql\w*|mariadb|login|redis-cli)\b[^;&|]{{0,200}}?\s-[pa]\s*){_VALUE}",
         r"(\b(?:echo|printf)\s)[^;&|>]+(?=\|(?!\|)|>(?!&))",
-        r"(<<<).+",
         r"(?<![\w+-])()(?=[\w+-]*[0-9])[\w+-]{20,}",
         r"(?<![\w-])()(?:sk-|gh[opsur]_|github_pat_|glpat-|xox.-|apl_|AIza|AKIA)[\w.-]+",
     )

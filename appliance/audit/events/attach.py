@@ -4,13 +4,15 @@ from appliance.audit.events.base import Counted, Event
 
 
 class AttachOpened(Event, kw_only=True, tag="attach.open"):
+    """An SSH connection, with its token's session and its client's address."""
+
     connection: str
     session: str
     address: str
 
 
 class AttachClosed(Event, kw_only=True, tag="attach.close"):
-    """Bytes go in to the workspace and come out of it."""
+    """Its end. Bytes go in to the workspace and come out of it."""
 
     connection: str
     client: str
@@ -29,10 +31,12 @@ class ChannelEvent(Event, kw_only=True):
 
 
 class ChannelOpened(ChannelEvent, kw_only=True, tag="attach.channel.open"):
-    """What looks like a secret in the command is masked."""
+    """A `shell`, `exec`, `sftp`, `scp`, `rsync`, `forward` or `socket`. Secrets in a command are masked."""
 
 
 class ChannelClosed(ChannelEvent, kw_only=True, tag="attach.channel.close"):
+    """Its end, or why it could not be opened."""
+
     status: int | None
     bytes_in: int
     bytes_out: int
@@ -50,12 +54,14 @@ class FileMoved(Event, kw_only=True, tag="attach.file"):
 
 
 class AttachRefused(Counted, kw_only=True, tag="attach.refuse"):
+    """A channel or a kind of forwarding that is not allowed."""
+
     connection: str
     kind: str
 
 
 class AttachFlood(Counted, kw_only=True, tag="attach.flood"):
-    pass
+    """Refusals that were only counted."""
 
 
 AttachEvent = AttachOpened | AttachClosed | ChannelOpened | ChannelClosed | FileMoved | AttachRefused | AttachFlood
