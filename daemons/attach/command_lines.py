@@ -1,6 +1,7 @@
 """Reading an `exec` request's command: whether it transfers files, and how it appears on the record."""
 
 import re
+from itertools import groupby
 
 from appliance import paths
 
@@ -64,6 +65,9 @@ def masked(line: str) -> str:
     # A secret that is cut off may no longer look like one, so the last word goes whole.
     cut = len(line) > LONGEST_RECORDED
     shown = line[:LONGEST_RECORDED].rpartition(" ")[0] if cut else line
-    for pattern in _SECRETS:
-        shown = pattern.sub(rf"\1{MASK}", shown)
-    return shown + " ..." * cut
+    # All are found before any is replaced, which could take away the quote that another is known by.
+    hidden = {
+        at for pattern in _SECRETS for found in pattern.finditer(shown) for at in range(found.end(1), found.end())
+    }
+    runs = groupby(enumerate(shown), lambda each: each[0] in hidden)
+    return "".join(MASK if secret else "".join(letter for _, letter in run) for secret, run in runs) + " ..." * cut
