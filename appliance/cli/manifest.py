@@ -11,8 +11,7 @@ from urllib.parse import parse_qs, urlsplit
 import click
 
 from appliance.errors import Unavailable
-from appliance.git.app import manifest
-from appliance.git.names import parse_account
+from appliance.git.app import creation_url, manifest
 
 WAIT_SECONDS = 1800
 _PAGE = (
@@ -22,7 +21,7 @@ _PAGE = (
 
 def obtain_code(host: str, owner: str | None, public: bool, port: int) -> str:
     secret, codes = token_urlsafe(16), queue.SimpleQueue[str]()
-    settings = f"organizations/{parse_account(owner)[1]}/settings" if owner else "settings"
+    action = creation_url(host, owner, secret)
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
@@ -33,7 +32,7 @@ def obtain_code(host: str, owner: str | None, public: bool, port: int) -> str:
                 back = f"http://{self.headers.get('Host')}/done"
                 wanted = json.dumps(manifest(f"appliance-{token_hex(3)}", f"https://{host}", back, public))
                 self._show(
-                    f'<form method="post" action="https://{host}/{settings}/apps/new?state={secret}">'
+                    f'<form method="post" action="{action}">'
                     f'<input type="hidden" name="manifest" value="{escape(wanted)}">'
                     f'<button style="font: inherit" autofocus>Create the App on {host}</button></form>'
                 )

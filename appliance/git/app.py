@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from appliance.git.names import parse_account
+
 NEEDED = {"contents": "write", "metadata": "read", "pull_requests": "write", "issues": "write"}
 USEFUL = {"checks": "read", "statuses": "read", "actions": "read", "workflows": "write"}
 """Without the first three `gh` shows no checks, and without the last no workflow can be pushed."""
@@ -23,3 +25,9 @@ def manifest(name: str, home: str, redirect_url: str, public: bool) -> dict[str,
         "public": public,
         "default_permissions": NEEDED | USEFUL,
     }
+
+
+def creation_url(host: str, owner: str | None, state: str) -> str:
+    """Where a browser posts the manifest. With no owner, the App is that of whoever is signed in there."""
+    settings = f"organizations/{parse_account(owner)[1]}/settings" if owner else "settings"
+    return f"https://{host}/{settings}/apps/new?state={state}"

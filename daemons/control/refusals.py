@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from appliance.approvals import MOST_PENDING_PER_WORKSPACE
 from appliance.errors import ApplianceError, Conflict, Invalid
@@ -28,8 +28,18 @@ def _wanted(host: str, port: int | None) -> Pattern:
     return Pattern(host, None if port in WEB_PORTS else port)
 
 
-def _dated(when: float, reason: str) -> str:
-    return f"{datetime.fromtimestamp(when, UTC):%Y-%m-%d %H:%M:%S} UTC  {reason}"
+class Refused(NamedTuple):
+    time: float
+    reason: str
+    sequel: str = ""
+    """What has come of it since."""
+    request: str = ""
+    """The id of the request for it, while that waits."""
+
+    def __str__(self) -> str:
+        line = f"{datetime.fromtimestamp(self.time, UTC):%Y-%m-%d %H:%M:%S} UTC  {self.reason}"
+        mend = f" An admin grants it with: appliance approvals allow {self.request}" if self.request else ""
+        return f"{line}\n  {self.sequel}{mend}" if self.sequel else line
 
 
 class Refusals:
@@ -90,38 +100,45 @@ class Refusals:
                     self._inbox.close(Actor(SYSTEM), request, "closed", f"settled by: {decision.rule}")
 
     def why(self, workspace: Workspace, written: str | None) -> str:
+        if not written:
+            return "\n".join(map(str, self.latest(workspace))) or "This workspace has been refused nothing lately."
+        try:
+            asked = parse_pattern(written)
+            host = parse_host(asked.host)
+        except Invalid as error:
+            return str(error)
         recent = dict(self._recent.get(workspace.id, {}))
-        if written:
-            try:
-                asked = parse_pattern(written)
-                host = parse_host(asked.host)
-            except Invalid as error:
-                return str(error)
-            decision = self._context.policies.decide(workspace, host, asked.port or WEB_PORTS[1])
-            lines = [f"{decision.outcome}: {decision.reason}", f"  Rule: {decision.rule}"]
-            past = [self._entry(workspace, wanted, *recent[wanted]) for wanted in recent if wanted.host == host]
-            return "\n".join(lines + past)
+        decision = self._context.policies.decide(workspace, host, asked.port or WEB_PORTS[1])
+        lines = [f"{decision.outcome}: {decision.reason}", f"  Rule: {decision.rule}"]
+        past = [str(self._entry(workspace, wanted, *recent[wanted])) for wanted in recent if wanted.host == host]
+        return "\n".join(lines + past)
+
+    def latest(self, workspace: Workspace) -> list[Refused]:
+        """Oldest first."""
+        recent = dict(self._recent.get(workspace.id, {}))
         for request in self._inbox.pending_of(workspace, KIND):
             recent.setdefault(parse_pattern(request.subject), (request.created, f"{request.subject} was refused", True))
-        entries = [(found[0], self._entry(workspace, wanted, *found)) for wanted, found in recent.items()]
+        entries = [self._entry(workspace, wanted, *found) for wanted, found in recent.items()]
         with suppress(ApplianceError):
             asking = hostd.ListDrops(workspace.org_id, workspace.id)
             for drop in self._context.ask_hostd(asking, hostd.Drops, timeout=1, patience=0).latest:
-                entries.append((drop.time, _dated(drop.time, why_dropped(drop.protocol, drop.destination, drop.port))))
-        return "\n".join(text for _, text in sorted(entries)) or "This workspace has been refused nothing lately."
+                entries.append(Refused(drop.time, why_dropped(drop.protocol, drop.destination, drop.port)))
+        return sorted(entries)
 
-    def _entry(self, workspace: Workspace, wanted: Pattern, when: float, reason: str, askable: bool) -> str:
-        line = _dated(when, reason)
+    def _entry(self, workspace: Workspace, wanted: Pattern, when: float, reason: str, askable: bool) -> Refused:
+        refused = Refused(when, reason)
         if not askable:
-            return line
+            return refused
         request = self._inbox.standing(workspace, KIND, str(wanted))
         decision = self._context.policies.decide(workspace, Host(wanted.host), wanted.port or WEB_PORTS[1])
         if request and request.state == "pending":
-            return f"{line}\n  A request is waiting. An admin grants it with: appliance approvals allow {request.id}"
+            return refused._replace(sequel="A request is waiting.", request=request.id)
         if request and decision.askable:
-            return f"{line}\n  The request for it was denied by {request.decided_by}."
+            return refused._replace(sequel=f"The request for it was denied by {request.decided_by}.")
         if decision.outcome == "allow":
-            return f"{line}\n  It is allowed now on port {wanted.port or '80 and 443'}, by: {decision.rule}"
+            ports = wanted.port or "80 and 443"
+            return refused._replace(sequel=f"It is allowed now on port {ports}, by: {decision.rule}")
         if decision.askable and len(self._inbox.pending_of(workspace, KIND)) >= MOST_PENDING_PER_WORKSPACE:
-            return f"{line}\n  No request was made: this workspace already has {MOST_PENDING_PER_WORKSPACE} waiting."
-        return line
+            full = f"No request was made: this workspace already has {MOST_PENDING_PER_WORKSPACE} waiting."
+            return refused._replace(sequel=full)
+        return refused

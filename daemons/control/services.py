@@ -6,6 +6,7 @@ from appliance.errors import ApplianceError
 from appliance.wire import hostd
 from daemons.control.context import Context
 from daemons.control.directory import Workspace
+from daemons.control.gauges import Gauges
 from daemons.control.git.checks import PushChecks
 from daemons.control.git.grants import Grants
 from daemons.control.git.hosts import GitHosts
@@ -33,6 +34,7 @@ class Services:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.workspaces = Workspaces(context)
+        self.gauges = Gauges(context)
         self.sessions = Sessions(context)
         self.people = People(context, self.workspaces, self.sessions)
         self.passwords = Passwords(context, self.sessions)

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.e2e.browsing import chromium_in
 from tests.e2e.client_driving import make_crew
 from tests.e2e.driving import Org
 from tests.e2e.git_driving import Team
@@ -29,6 +30,20 @@ def team(lab):
     lab.wait_until_healthy()
     made.remove()
     assert "Traceback" not in lab.run("cat /var/log/appliance/git.log").stdout
+
+
+@pytest.fixture(scope="module")
+def chromium(lab, tmp_path_factory):
+    """For one module only, since Playwright keeps an event loop running in this thread."""
+    with chromium_in(lab, tmp_path_factory.mktemp("chromium")) as running:
+        yield running
+
+
+@pytest.fixture
+def browser(chromium):
+    """`browser.window()` is a new person's. The test fails if a page of the console logged an error."""
+    yield chromium
+    assert not chromium.close_windows()
 
 
 @pytest.fixture

@@ -7,12 +7,14 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from appliance.errors import ApplianceError
 from appliance.policy.roles import Need
 from daemons.control.api import (
     account,
+    activity,
     approvals,
     attach,
     client,
@@ -33,6 +35,8 @@ from daemons.control.api import (
 )
 from daemons.control.api.common import Needs
 from daemons.control.api.reception import Reception
+from daemons.control.console import routes as console
+from daemons.control.console.errors import error_page
 from daemons.control.services import Services
 
 ROUTERS: list[tuple[str, APIRouter]] = [
@@ -44,6 +48,7 @@ ROUTERS: list[tuple[str, APIRouter]] = [
     ("/v1", host.router),
     ("/v1", record.host_router),
     ("/v1/orgs", workspaces.router),
+    ("/v1/orgs", activity.router),
     ("/v1/orgs", entrances.router),
     ("/v1/orgs", files.router),
     ("/v1/orgs", people.router),
@@ -57,6 +62,7 @@ ROUTERS: list[tuple[str, APIRouter]] = [
     ("", entrances.browser_router),
     ("", client.router),
     ("", sso.browser_router),
+    *(("", router) for router in console.ROUTERS),
 ]
 
 
@@ -84,8 +90,10 @@ def _described(error: Exception) -> tuple[int, str]:
     return 503, f"the state database failed: {error}"
 
 
-async def _explain(_: Request, error: Exception) -> Response:
+async def _explain(request: Request, error: Exception) -> Response:
     status, message = _described(error)
+    if not request.scope["path"].startswith("/v1/"):
+        return await run_in_threadpool(error_page, request, status, message)
     body = {"error": message.encode(errors="backslashreplace").decode(), **getattr(error, "details", {})}
     return JSONResponse(body, status, getattr(error, "headers", None))
 

@@ -9,6 +9,7 @@ from appliance.durations import parse_duration
 from appliance.errors import Forbidden, Invalid
 from daemons.control.api.common import Admin, App, Body, OrgName, SignedIn, moment
 from daemons.control.git import checks
+from daemons.control.identity.accounts import Caller
 from daemons.control.inbox import Request
 from daemons.control.refusals import Reach
 
@@ -35,13 +36,14 @@ class RequestView(BaseModel):
     state: str
     created: datetime
     decided_by: str | None
+    own: bool = Field(description="Whether it is the caller's, who then cannot allow it.")
 
 
 class RequestDetail(RequestView):
     detail: str | None = Field(description="For a push that has not landed: the gate's findings, and its diff.")
 
 
-def _view(app: App, request: Request) -> RequestView:
+def view_of(app: App, caller: Caller, request: Request) -> RequestView:
     return RequestView(
         id=request.id,
         kind=request.kind,
@@ -52,26 +54,31 @@ def _view(app: App, request: Request) -> RequestView:
         state=request.state,
         created=moment(request.created),
         decided_by=request.decided_by,
+        own=caller.member_id is not None and request.requester_id == caller.member_id,
     )
+
+
+def visible_requests(app: App, caller: Caller, org: str, decided: bool = False) -> list[Request]:
+    orgs = app.context.directory.orgs(org)
+    requests = (request for found in orgs for request in app.inbox.requests(found, only_pending=not decided))
+    return [request for request in requests if caller.oversees or request.requester_id == caller.member_id]
 
 
 @router.get("/{org}/approvals")
 def list_requests(app: App, caller: SignedIn, org: OrgName, decided: bool = False) -> list[RequestView]:
     """Those that are pending, and with `decided` those of the last week too."""
-    orgs = app.context.directory.orgs(org)
-    requests = (request for found in orgs for request in app.inbox.requests(found, only_pending=not decided))
-    return [_view(app, request) for request in requests if caller.oversees or request.requester_id == caller.member_id]
+    return [view_of(app, caller, request) for request in visible_requests(app, caller, org, decided)]
 
 
 @router.get("/{org}/approvals/{request_id}")
 def show_request(app: App, caller: SignedIn, org: OrgName, request_id: str) -> RequestDetail:
     request = app.inbox.get(app.context.directory.orgs(org), request_id)
-    own = caller.member_id is not None and request.requester_id == caller.member_id
-    if not (own or caller.oversees):
+    view = view_of(app, caller, request)
+    if not (view.own or caller.oversees):
         raise Forbidden(f"{request.id} is another member's request")
     # A diff is source code, which an auditor has no need of.
-    detail = app.push_checks.detail(request) if own or caller.administers else None
-    return RequestDetail(**_view(app, request).model_dump(), detail=detail)
+    detail = app.push_checks.detail(request) if view.own or caller.administers else None
+    return RequestDetail(**view.model_dump(), detail=detail)
 
 
 @router.post("/{org}/approvals/{request_id}/allow")

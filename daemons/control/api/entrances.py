@@ -59,6 +59,10 @@ def open_stream(app: App, caller: Worker, arrival: Arrived, org: OrgName, name: 
     return handed_over(app, caller, arrival, app.context.directory.workspace(org, name), "stream")
 
 
+def editor_url(arrival: Arrival, workspace_id: str) -> str:
+    return Site(workspace_id, EDITOR).origin(arrival.origin) + "/"
+
+
 def _port_view(arrival: Arrival, workspace: Workspace, port: int, listening: list[int], shared: list[int]) -> PortView:
     url = Site(workspace.id, port).origin(arrival.origin) + "/"
     return PortView(port=port, url=url, listening=port in listening, shared=port in shared)
@@ -75,7 +79,7 @@ def list_ports(app: App, caller: SignedIn, arrival: Arrived, org: OrgName, name:
     workspace = visible_workspace(app, caller, org, name)
     listening, shared = _listening(app, workspace), app.entrances.shared(workspace)
     return Addresses(
-        editor=Site(workspace.id, EDITOR).origin(arrival.origin) + "/",
+        editor=editor_url(arrival, workspace.id),
         ports=[_port_view(arrival, workspace, port, listening, shared) for port in sorted({*listening, *shared})],
     )
 

@@ -65,6 +65,8 @@ class RuleView(BaseModel):
     effect: Effect
     origin: str
     expires: datetime | None
+    member: str | None = None
+    workspace: str | None = None
 
 
 class Removed(BaseModel):
@@ -108,9 +110,15 @@ def _find(app: App, caller: Caller, org: str, member: str | None, workspace: str
     return directory.org(org), Scope()
 
 
-def _rule_view(rule: Rule) -> RuleView:
-    expires = moment(rule.expires) if rule.expires else None
-    return RuleView(pattern=authority(rule.host, rule.port), effect=rule.effect, origin=rule.origin, expires=expires)
+def _rule_view(rule: Rule, scope: Scope) -> RuleView:
+    return RuleView(
+        pattern=authority(rule.host, rule.port),
+        effect=rule.effect,
+        origin=rule.origin,
+        expires=moment(rule.expires) if rule.expires else None,
+        member=scope.member.email if scope.member and not scope.workspace else None,
+        workspace=scope.workspace.name if scope.workspace else None,
+    )
 
 
 @router.get("/{org}/policy")
@@ -193,9 +201,11 @@ def stated_policy(app: App, _: Overseer, org: OrgName) -> StatedPolicy:
 def list_rules(app: App, caller: SignedIn, org: OrgName) -> list[RuleView]:
     """A member sees the organisation's, their own and their workspaces'."""
     found = app.context.directory.org(org)
-    own = {"", caller.member_id, *(each.id for each in app.context.directory.workspaces(found) if caller.owns(each))}
+    members, workspaces = app.context.directory.members(found), app.context.directory.workspaces(found)
+    own = {"", caller.member_id, *(each.id for each in workspaces if caller.owns(each))}
+    scopes = {each.id: Scope(member=each) for each in members} | {each.id: Scope(workspace=each) for each in workspaces}
     rules = app.context.policies.compiled(found).rules
-    return [_rule_view(rule) for rule in rules if caller.oversees or rule.scope in own]
+    return [_rule_view(rule, scopes.get(rule.scope, Scope())) for rule in rules if caller.oversees or rule.scope in own]
 
 
 @router.post("/{org}/egress/rules", status_code=201)
@@ -206,7 +216,7 @@ def add_rules(app: App, caller: Admin, org: OrgName, body: NewRules) -> list[Rul
     rules = scope.rules(body.effect, parse_patterns(body.hosts, body.effect == "allow"), seconds)
     in_force = app.rules.add(caller, found, rules, scope)
     app.refusals.close_settled(found)
-    return list(map(_rule_view, in_force))
+    return [_rule_view(rule, scope) for rule in in_force]
 
 
 @router.post("/{org}/egress/rules/remove")

@@ -62,14 +62,20 @@ class CommandResult(BaseModel):
 
 
 def _view(app: App, workspace: Workspace, running: dict[str, hostd.Running] | None = None) -> WorkspaceView:
-    directory, problem = app.context.directory, app.workspaces.problems.get(workspace.id)
-    owner, state = directory.owner(workspace), workspace.state
+    directory = app.context.directory
+    return _described(app, directory.org_of(workspace.org_id), directory.owner(workspace), workspace, running)
+
+
+def _described(
+    app: App, org: Org, owner: Member | None, workspace: Workspace, running: dict[str, hostd.Running] | None
+) -> WorkspaceView:
+    state, problem = workspace.state, app.workspaces.problems.get(workspace.id)
     if state == "running" and running is not None:
         found = running.get(workspace.id)
         state = ("paused" if found.paused else "running") if found else "failed" if problem else "starting"
     return WorkspaceView(
         id=workspace.id,
-        org=directory.org_of(workspace.org_id).name,
+        org=org.name,
         name=workspace.name,
         owner=owner.email if owner else None,
         state=state,
@@ -90,8 +96,9 @@ def _running(app: App) -> dict[str, hostd.Running] | None:
 def list_workspaces(app: App, caller: SignedIn, org: OrgName) -> list[WorkspaceView]:
     directory, running = app.context.directory, _running(app)
     return [
-        _view(app, workspace, running)
+        _described(app, found, members.get(workspace.owner_id or ""), workspace, running)
         for found in directory.orgs(org)
+        for members in [{member.id: member for member in directory.members(found)}]
         for workspace in directory.workspaces(found)
         if caller.sees(workspace)
     ]

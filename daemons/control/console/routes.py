@@ -1,0 +1,18 @@
+"""Every page of the console."""
+
+from daemons.control.console import (
+    approvals,
+    assets,
+    boundary,
+    entry,
+    git,
+    people,
+    platform,
+    policy,
+    record,
+    workspaces,
+)
+
+ROUTERS = [
+    each.router for each in (assets, entry, workspaces, approvals, policy, people, git, record, boundary, platform)
+]

@@ -1,0 +1,60 @@
+"""What the policy's settings are called on a page, and what each does."""
+
+from typing import NamedTuple
+
+from appliance.policy.settings import SETTINGS, Setting
+from appliance.providers.reach import KINDS
+from daemons.control.api.policy import PolicyView
+
+_WORDS = {
+    "profile": ("Profile", "How far workspaces are trusted. The table below shows what it fixes."),
+    "egress.mode": ("Unlisted hosts", "`deny` refuses them. `observe` lets them through, and records that."),
+    "file_transfer": ("File transfer", "Upload and download by the console, the editor, `ws cp` and sftp."),
+    "attach.enabled": ("Attach", "ssh, VS Code Remote-SSH and JetBrains Gateway, from members' own computers."),
+    "gate.enabled": ("Validation gate", "Judges every push before it reaches the git host."),
+    "gate.secrets": ("Secrets", "A commit holds something that looks like a credential."),
+    "gate.branches": ("Protected branches", "A push changes a protected branch."),
+    "gate.force": ("Rewriting", "A push rewrites or deletes history."),
+    "gate.paths": ("Watched paths", "A push changes a watched file, such as a CI workflow."),
+    "gate.size": ("Large files", "A file is over the limit."),
+    "gate.max_file_mb": ("Largest file", "In MB, or `none`."),
+    "gate.commands": ("Commands", "One of the gate's commands fails on the pushed commit."),
+    "model.allow": ("Allowed models", "`all`, `none`, or a list like `anthropic/claude-sonnet-*, openai/gpt-5`."),
+    "model.provider_tools": ("Provider-side tools", f"`all`, `none`, or some of: {', '.join(KINDS)}."),
+    "model.budget_usd": ("Budget", "Dollars a month, or `none`."),
+    "model.calls_per_minute": ("Calls a minute", "A number, or `none`."),
+    "model.tokens_per_minute": ("Tokens a minute", "A number, or `none`."),
+}
+TRAITS = {
+    "github_token": "A GitHub token in the workspace",
+    "model_budget": "A model budget",
+    "provider_tools": "Provider-side tools",
+    "push": "A push passes",
+    "loosest_posture": "An agent's loosest posture",
+    "attach_transfer_docker": "Attach, file transfer and Docker",
+    "sudo": "sudo in the workspace",
+}
+_SECTIONS = ("gate", "model")
+
+
+class Shown(NamedTuple):
+    key: str
+    title: str
+    meaning: str
+    value: str
+    set_by: str
+    choices: tuple[str, ...]
+    """Empty where the value is typed."""
+
+
+def section(policy: PolicyView, name: str | None) -> list[Shown]:
+    """With no name, the settings that have no page of their own."""
+    return [
+        Shown(key, *_WORDS.get(key, (key, "")), found.value, found.set_by, _choices(SETTINGS[key]))
+        for key, found in policy.settings.items()
+        if (group if (group := key.partition(".")[0]) in _SECTIONS else None) == name
+    ]
+
+
+def _choices(setting: Setting) -> tuple[str, ...]:
+    return setting.values if type(setting) is Setting else ()
