@@ -10,6 +10,12 @@ from appliance.policy.hosts import WEB_PORTS, Host, authority
 MOST_SOURCE_BYTES = 12_000
 """Browsers and proxies limit a header's size. Hosts beyond this are left out, and so blocked."""
 _EXPRESSIBLE = re.compile(r"(\*\.)?[a-z0-9-]+(\.[a-z0-9-]+)*")
+_WEBVIEW_FILES = "https://*.vscode-resource.vscode-cdn.net"
+"""Where VS Code's webviews ask for the workspace's files. Its service worker answers, and no request leaves."""
+
+
+def for_editor(csp: str) -> str:
+    return csp.replace("default-src ", f"default-src {_WEBVIEW_FILES} ", 1)
 
 
 def content_security_policy(

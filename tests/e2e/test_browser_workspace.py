@@ -149,7 +149,7 @@ def test_vs_code_opens_edits_and_saves_a_file(browser, desk):
     with page.context.expect_page() as opened:
         page.get_by_role("link", name="VS Code").click()
     editor = opened.value
-    editor.set_default_timeout(120_000)
+    editor.set_default_timeout(60_000)
     editor.get_by_role("treeitem", name="notes.txt").click()
     editor.locator(".view-line", has_text="first").click()
     editor.keyboard.press("End")

@@ -10,7 +10,7 @@ from appliance.addresses import BROKER_PORTS
 from appliance.audit.events.identity import PortShared, WorkspaceEntered
 from appliance.door.origins import EDITOR, TOKEN_PREFIX, Site, local_path, parse_label
 from appliance.errors import Conflict, Forbidden, Invalid, NotFound, Unauthenticated
-from appliance.policy.csp import content_security_policy
+from appliance.policy.csp import content_security_policy, for_editor
 from appliance.policy.egress import Subject
 from appliance.policy.roles import Need
 from appliance.wire import hostd
@@ -126,6 +126,7 @@ class Entrances:
         csp = ""
         if ticket.purpose in ("editor", "preview"):
             csp = self._csp(org, policies.subject(org, self._directory.owner(workspace), workspace), revision)
+            csp = for_editor(csp) if ticket.purpose == "editor" else csp
         expires = caller.session.expires if caller.session else math.inf
         return Admission(
             ticket, revision, expires, caller.name, hostd.Org(org.id, org.name), workspace.name, transfers, csp
