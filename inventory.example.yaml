@@ -2,7 +2,8 @@
 #
 # Every key is optional. A line that is not commented out shows the default; the others are examples.
 # What is stated here is pinned by the operator, and a rerun leaves all other changes alone.
-# Paths are on the machine that runs the installer, and a relative one starts at this file's folder.
+# Paths, but for those under `tls`, are on the machine that runs the installer, and a relative one starts at this
+# file's folder.
 
 # Where to install: `localhost` for this machine, or [USER@]HOST[:PORT] over ssh, as root or with passwordless
 # sudo. Each host becomes an appliance of its own.
@@ -10,8 +11,33 @@ hosts:
   - localhost
   # - ops@appliance.example.com:2222
 
-# The appliance's name.
+# The console's name. Editors and previews get the names directly below it. It can change later.
 domain: appliance.localhost
+
+# Where the front door listens. A name under localhost gets 127.0.0.1 and port 8443. Any other gets every address,
+# port 443, and a redirect on port 80.
+door:
+  # listen: [10.0.0.5, "fd00::5"]  # or "*"
+  # https_port: 443
+  # http_port: 80  # or off
+
+  # The addresses of a proxy of yours that ends TLS on port 443. Only its forwarded headers are believed. The door
+  # then listens on port 8443 alone.
+  # front_end: [10.0.0.0/28]
+
+# Where the certificate comes from. Default: a CA that is made for this domain. Paths here are on the host.
+tls:
+  # Your own, for the domain and *.DOMAIN. The files are read again every few seconds.
+  # certificate: /etc/ssl/appliance/fullchain.pem
+  # key: /etc/ssl/appliance/privkey.pem
+
+  # Or by ACME, which accepts the CA's terms for you. Without `dns` it covers the console alone, through port 80.
+  # acme:
+  #   email: ops@example.com
+  #   server: https://ca.example.com/acme/directory  # default: Let's Encrypt
+  #   dns: route53
+  #   secrets: /root/dns.env  # the provider's NAME=VALUE lines, readable by root alone
+  #   resolvers: [192.0.2.53]  # where the proof is looked up; default: the host's own
 
 organisations:
   - name: default
@@ -111,6 +137,6 @@ models:
   # input_audio, output_audio, output_image, and search for a thousand searches.
   # prices: {local/*: {input: 0, output: 0}, anthropic/claude-sonnet-5: {input: 2.4, output: 12, cache_read: 0.24}}
 
-# Deny inbound traffic other than ssh, let sshd take keys only, and install security updates daily.
+# Deny inbound traffic other than ssh and the front door's, let sshd take keys only, and install security updates daily.
 # The installer refuses if you would be locked out.
 harden: false

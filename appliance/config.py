@@ -1,5 +1,6 @@
 """What the installer tells the daemons: the inventory with its defaults and presets resolved. No secrets."""
 
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +11,8 @@ from appliance.errors import Unavailable
 
 GIB = 1 << 30
 MIB = 1 << 20
+
+EVERY_ADDRESS = "*"
 
 Role = Literal["member", "admin", "auditor"]
 
@@ -70,6 +73,31 @@ class Door(msgspec.Struct, frozen=True, kw_only=True):
     front_end: list[str] = []
     """The addresses or ranges of a proxy that ends TLS on port 443. Only its forwarded headers are believed."""
 
+    @property
+    def ports(self) -> dict[str, int]:
+        return {"https": self.https_port} | ({"http": self.http_port} if self.http_port else {})
+
+    @property
+    def is_private(self) -> bool:
+        return all(address != EVERY_ADDRESS and ip_address(address).is_loopback for address in self.listen)
+
+
+class OwnCertificate(msgspec.Struct, frozen=True, tag="own"):
+    """Paths on the host."""
+
+    certificate: str
+    key: str
+
+
+class Acme(msgspec.Struct, frozen=True, kw_only=True, tag="acme"):
+    email: str
+    server: str | None = None
+    dns: str | None = None
+    """One of lego's providers. With none, the console's name alone is proved, by HTTP."""
+    secrets: str | None = None
+    """The path on the host of that provider's variables."""
+    resolvers: list[str] = []
+
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
     reserve_bytes: int = 64 * MIB
@@ -92,6 +120,7 @@ class HostConfig(msgspec.Struct, frozen=True, kw_only=True):
     conda_channel: str = ""
     """The full address of conda-forge or of its mirror, with no final slash."""
     door: Door = Door()
+    tls: OwnCertificate | Acme | None = None
 
     @property
     def origin(self) -> str:
@@ -109,6 +138,11 @@ class Image(msgspec.Struct, frozen=True, kw_only=True):
     home: str
     shell: str
     env: dict[str, str] = {}
+
+
+def is_local_name(domain: str) -> bool:
+    """Browsers take such a name to their own loopback."""
+    return domain.rpartition(".")[2] == "localhost"
 
 
 def load_config(path: Path = paths.CONFIG) -> HostConfig:

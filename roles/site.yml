@@ -1,12 +1,14 @@
 ---
 # Run by `appliance install`, which writes the plan. A task tagged `quiet` is shown only if it changes something
-# or fails; one tagged `slow` is also announced as it starts.
+# or fails; one tagged `slow` is also announced as it starts, and the notes of one tagged `last_words` come last.
 - name: Install the appliance
   hosts: all
   gather_facts: false
   vars:
     appliance: "{{ lookup('ansible.builtin.file', lookup('ansible.builtin.env', 'APPLIANCE_PLAN')) | from_json }}"
     appliance_step: /usr/bin/python3 -I {{ preflight_folder.path }}/steps.pyz
+    # Root may be signed in to another appliance, which must get neither these questions nor the credentials.
+    appliance_cli: env -i LANG=C.UTF-8 XDG_CONFIG_HOME=/nonexistent /usr/local/bin/appliance
     appliance_check: "{{ '--check' if ansible_check_mode else '' }}"
   tasks:
     - name: Install
@@ -64,6 +66,9 @@
         - name: Store the credentials
           ansible.builtin.import_role:
             name: credentials
+        - name: Say how to go on
+          ansible.builtin.import_role:
+            name: welcome
       always:
         - name: Remove the installer's working folder
           ansible.builtin.file:

@@ -71,10 +71,12 @@ def call(
         from appliance.cli.exchange import ask
 
         return ask(to, method, path, body, seconds)
-    return _call_as_root(method, path, body, patience, seconds)
+    return call_as_root(method, path, body, patience, seconds)
 
 
-def _call_as_root(method: str, path: str, body: Any, patience: float, seconds: float | None) -> Any:
+def call_as_root(
+    method: str, path: str, body: Any = None, patience: float = RESTART_SECONDS, seconds: float | None = ANSWER_SECONDS
+) -> Any:
     """One HTTP/1.0 exchange. `http.client` would add a tenth to the time from `ws create` to a first command."""
     payload = b"" if body is None else json.dumps(body).encode()
     head = f"{method} /v1/{path} HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: {len(payload)}\r\n\r\n"

@@ -10,13 +10,6 @@ import msgspec
 from appliance import paths
 from appliance.errors import Forbidden, Invalid, Unavailable
 
-_NEXT_STEPS = """
-The appliance is running. Next, as root on {place}:
-
-  appliance ws create demo{org}
-  appliance ws shell demo{org}
-  appliance audit tail{org}"""
-
 
 @click.command()
 @click.option(
@@ -50,11 +43,6 @@ def install(file: Path | None, domain: str | None, check: bool) -> None:
     if THIS_MACHINE in inventory.hosts:
         _require_root()
     apply_roles(inventory, check=check, show=click.echo)
-    if not check:
-        organisations = inventory.settings.organisations
-        place = "this machine" if inventory.hosts == [THIS_MACHINE] else " or ".join(inventory.hosts)
-        org = f" --org {organisations[0].name}" if len(organisations) > 1 else ""
-        click.echo(_NEXT_STEPS.format(place=place, org=org))
 
 
 @click.command()

@@ -11,6 +11,7 @@ import sys
 import tarfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
@@ -118,27 +119,30 @@ def _npm_registries(settings: Settings) -> Iterator[str]:
 
 
 def terminal(request: Request, outside: Outside) -> Outcome:
-    def fill(folder: Path) -> None:
-        fill_terminal(folder, list(dict.fromkeys(_npm_registries(request.settings))), outside)
-
+    registries = list(dict.fromkeys(_npm_registries(request.settings)))
+    fill = partial(fill_terminal, registries=registries, outside=outside)
     try:
-        return Outcome(ensure(paths.ASSETS / "xterm", pins.XTERM, fill, request.check))
+        changed = ensure(paths.ASSETS / "xterm", pins.XTERM, fill, request.check)
+        if changed and request.check:
+            download([*pins.XTERM][-1], registries, outside)
     except ConnectionError as error:
         return _left_out(f"The console's terminal is left out: xterm.js could not be fetched ({error}).", "npm")
+    return Outcome(changed)
 
 
 def editor(request: Request, outside: Outside) -> Outcome:
-    packages = pins.EDITOR.get(machine := os.uname().machine)
+    packages, channel = pins.EDITOR.get(machine := os.uname().machine), conda_channel(request.settings)
     if packages is None:
         return Outcome(False, [f"VS Code in the browser is left out: no build of it is pinned for {machine}."])
-
-    def fill(folder: Path) -> None:
-        fill_editor(folder, packages, conda_channel(request.settings), outside)
-
+    fill = partial(fill_editor, packages=packages, channel=channel, outside=outside)
     try:
-        return Outcome(ensure(paths.TOOLS / "editor", (packages, _EDITOR_PARTS), fill, request.check))
+        changed = ensure(paths.TOOLS / "editor", (packages, _EDITOR_PARTS), fill, request.check)
+        # Where nothing can be fetched, nothing would change.
+        if changed and request.check:
+            download(packages[-1], [channel], outside)
     except ConnectionError as error:
         return _left_out(f"VS Code in the browser is left out: conda-forge could not be used ({error}).", "conda")
+    return Outcome(changed)
 
 
 def _left_out(why: str, mirror: str) -> Outcome:

@@ -2,11 +2,13 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import msgspec
 
 from appliance import paths
-from appliance.config import Door, HostConfig, load_config
+from appliance.certificates import read_certificate, read_secrets
+from appliance.config import Acme, HostConfig, OwnCertificate, load_config
 from appliance.errors import Unavailable
 from appliance.install import presets
 from appliance.install.assets import conda_channel
@@ -15,7 +17,7 @@ from appliance.install.host.downloads import trusted_roots
 from appliance.install.host.files import write_if_changed
 from appliance.install.host.outcome import Outcome, report
 from appliance.install.registries import Registry, Web, discover, image_clients
-from appliance.install.settings import Settings
+from appliance.install.settings import Settings, front_door
 
 
 class Request(msgspec.Struct):
@@ -37,12 +39,23 @@ def host_config(settings: Settings, pool_bytes: int, registries: dict[str, Regis
         record=settings.record,
         model_prices=settings.model_prices,
         conda_channel=conda_channel(settings),
-        door=Door() if settings.domain.endswith(".localhost") else Door(listen=["*"], https_port=443, http_port=80),
+        door=front_door(settings),
+        tls=settings.tls,
     )
+
+
+def check_tls(settings: Settings) -> None:
+    """As hostd will read them, so that the daemons are not restarted on files that cannot serve."""
+    match settings.tls:
+        case OwnCertificate(chain, key):
+            read_certificate(Path(chain), Path(key), settings.domain)
+        case Acme(secrets=str(path)):
+            read_secrets(Path(path))
 
 
 def configure(request: Request) -> Outcome:
     settings = request.settings
+    check_tls(settings)
     roots = trusted_roots(settings.extra_cas)
     clients = image_clients()
     web, previous = Web(settings.network, roots), _previous_config()

@@ -11,7 +11,7 @@ import msgspec
 from appliance.config import GIB, MIB, Limits, Network, PinnedMember, PinnedOrganisation
 from appliance.document import Value, load_document, read_limited
 from appliance.errors import Invalid, Unavailable
-from appliance.install import models, presets, record, values
+from appliance.install import door, models, presets, record, values
 from appliance.install.host.layout import REMEMBERED_SETTINGS
 from appliance.install.settings import CredentialFile, Inventory, Settings
 from appliance.names import LARGEST_CREDENTIAL, parse_email, parse_name
@@ -55,6 +55,8 @@ def _inventory(document: Value) -> Inventory:
     top = document.fields(
         "hosts",
         "domain",
+        "door",
+        "tls",
         "organisations",
         "network",
         "storage",
@@ -69,6 +71,10 @@ def _inventory(document: Value) -> Inventory:
     credentials: list[CredentialFile] = []
     if "domain" in top:
         stated["domain"] = top["domain"].parse(values.parse_domain)
+    if "door" in top:
+        stated["door"] = door.door(top["door"])
+    if "tls" in top:
+        stated["tls"] = door.tls(top["tls"])
     if "organisations" in top:
         stated["organisations"], credentials = _organisations(top["organisations"])
     if "network" in top:

@@ -12,7 +12,7 @@ import msgspec
 
 from appliance.errors import Unavailable
 from appliance.install.distribution import Distribution, data_directory, running_distribution, zipped
-from appliance.install.settings import THIS_MACHINE, Inventory
+from appliance.install.settings import THIS_MACHINE, Inventory, front_door
 from appliance.policy.hosts import parse_authority
 
 # How to log in is the operator's business.
@@ -21,7 +21,7 @@ _STEPS_MAIN = b"from appliance.install.host.main import main\n\nmain()\n"
 
 
 def apply_roles(inventory: Inventory, *, check: bool, show: Callable[[str], None]) -> None:
-    distribution = running_distribution()
+    door, distribution = front_door(inventory.settings), running_distribution()
     with TemporaryDirectory(prefix="appliance-install-") as folder:
         work = Path(folder)
         (work / "steps.pyz").write_bytes(_steps_archive(distribution, inventory))
@@ -29,6 +29,7 @@ def apply_roles(inventory: Inventory, *, check: bool, show: Callable[[str], None
             "steps": str(work / "steps.pyz"),
             "release": distribution.release,
             "settings": inventory.settings,
+            "door": {"ports": [] if door.is_private else list(door.ports.values()), "front_end": door.front_end},
             "credentials": inventory.credentials,
         }
         (work / "plan.json").write_bytes(msgspec.json.encode(plan))
@@ -70,7 +71,13 @@ def _host(target: str) -> dict[str, object]:
 
 def _steps_archive(distribution: Distribution, inventory: Inventory) -> bytes:
     """One runnable file with all that a host needs: our code, the release's wheel and the settings."""
-    request = {"release": distribution.release, "wheel": distribution.wheel_name, "settings": inventory.settings}
+    door = front_door(inventory.settings)
+    request = {
+        "release": distribution.release,
+        "wheel": distribution.wheel_name,
+        "settings": inventory.settings,
+        "door": {"listen": door.listen, "ports": door.ports},
+    }
     return zipped(
         distribution.files
         | {

@@ -12,6 +12,7 @@ from appliance.install.host.addresses import web_address
 from appliance.policy.hosts import authority, is_address, parse_authority, parse_host
 from appliance.policy.settings import Setting, nearest
 
+LONGEST_DOMAIN = 200
 _SWITCHES = dict.fromkeys(["true", "yes", "on"], True) | dict.fromkeys(["false", "no", "off"], False)
 _SIZE = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,6})?)\s*([kmgt])(?:i?b?)(?:/s)?", re.IGNORECASE | re.ASCII)
 _UNITS = {"t": 1 << 40, "g": 1 << 30, "m": 1 << 20, "k": 1 << 10}
@@ -81,6 +82,8 @@ def parse_domain(text: str) -> str:
     domain = parse_host(text.strip())
     if is_address(domain):
         raise Invalid(f"{domain} is an address: give a name, like dev.example.com")
+    if len(domain) > LONGEST_DOMAIN:
+        raise Invalid(f"the domain leaves no room for the names below it: use at most {LONGEST_DOMAIN} characters")
     return domain
 
 

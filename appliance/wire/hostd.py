@@ -220,6 +220,9 @@ class Running(msgspec.Struct, frozen=True):
     paused: bool
 
 
+NO_CERTIFICATE_YET = "there is no valid one yet"
+
+
 class Surveyed(Message):
     networks: list[str]
     running: dict[str, Running]
@@ -228,6 +231,7 @@ class Surveyed(Message):
     pool_bytes: int
     pool_free_bytes: int
     problems: list[str]
+    warnings: list[str] = []
 
 
 class Exited(Message):
@@ -263,6 +267,8 @@ class Certificates(Message):
 class LocalAuthority(Message):
     pem: str | None
     """None while the front door shows only certificates from elsewhere."""
+    names: list[str] = []
+    """Those that it serves."""
 
 
 class PublicHostKey(Message):

@@ -19,7 +19,7 @@ class Health:
     pool_free_bytes: int = 0
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    """Troubles of single workspaces and of the record's upkeep, which leave the appliance healthy."""
+    """Troubles of single workspaces, of the record's upkeep and of a renewal, which leave the appliance healthy."""
 
 
 def check(services: Services) -> Health:
@@ -62,6 +62,7 @@ def _check_host(services: Services, found: hostd.Surveyed, health: Health) -> No
     health.workspaces_running = len(found.running)
     health.pool_bytes, health.pool_free_bytes = found.pool_bytes, found.pool_free_bytes
     health.problems += found.problems
+    health.warnings += found.warnings
     health.problems += (
         f"the network of {name} is not up yet" for org_id, name in names.items() if org_id not in found.networks
     )

@@ -1,8 +1,8 @@
 """The certificates that the front door shows. hostd is asked often, so a renewal needs no restart."""
 
-import os
 import ssl
 
+from appliance.certificates import load_into
 from appliance.wire.hostd import Served
 
 
@@ -26,10 +26,7 @@ class Certificates:
         context.set_ciphers("ECDHE+AESGCM:ECDHE+CHACHA20")
         context.set_alpn_protocols(["http/1.1"])
         context.sni_callback = self._choose
-        # OpenSSL reads keys from files alone, and this one is on no disk.
-        with open(os.memfd_create("certificate"), "wb", buffering=0) as file:  # noqa: PTH123
-            file.write(pem)
-            context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+        load_into(context, pem)
         return context
 
     def _choose(self, connection: ssl.SSLObject, asked: str | None, first: ssl.SSLContext) -> None:

@@ -38,7 +38,7 @@ from daemons.hostd.workspaces import Workspaces
 log = logging.getLogger(__name__)
 
 PERMITTED: dict[str | None, set[type[Message]]] = {
-    "root": {wire.Survey, wire.Exec, wire.RotateKey, wire.SetCollectorSecret},
+    "root": {wire.Survey, wire.Exec, wire.RotateKey, wire.SetCollectorSecret, wire.ReadAuthority},
     "control": {
         wire.Survey, wire.EnsureNetwork, wire.RemoveNetwork, wire.StartWorkspace, wire.StopWorkspace,
         wire.ReadHostKey,
@@ -134,7 +134,7 @@ class Hostd:
             case wire.ReadCertificates():
                 return self.door.certificates()
             case wire.ReadAuthority():
-                return wire.LocalAuthority(self.door.authority.certificate())
+                return self.door.local_authority()
             case wire.ReadHostKey():
                 return wire.PublicHostKey(self.host_key.public())
             case wire.SignKeyExchange(exchange_hash):
@@ -187,7 +187,8 @@ class Hostd:
 
     def _survey(self) -> wire.Surveyed:
         size, free = self.pool.space() if self.pool.ready else (0, 0)
-        problems = list(self.problems.values())
+        problems, warnings = self.door.troubles()
+        problems += list(self.problems.values())
         default = paths.IMAGES / "default"
         if not default.exists():
             problems.append("there is no default image; run `appliance install` to build it")
@@ -199,4 +200,5 @@ class Hostd:
             pool_bytes=size,
             pool_free_bytes=free,
             problems=problems,
+            warnings=warnings,
         )

@@ -4,6 +4,7 @@ An install takes minutes, so one host goes through an operator's whole story, an
 """
 
 import json
+import re
 import signal
 import subprocess
 import time
@@ -18,6 +19,7 @@ pytestmark = pytest.mark.timeout(1200)
 INSTALL_SECONDS = 240
 INSTALL = "cd /root/appliance && ./install.sh"
 INVENTORY = "organisations: [acme]\nstorage: {pool_size: 4G}\nworkspaces: {memory: 1G, disk: 1G}\n"
+CONDA = "mirrors: {conda: 'https://conda.lab.test/conda-forge'}\n"
 TOKEN = "MIRRORTOKEN"
 
 PLANT_TOKENS = rf"""
@@ -39,6 +41,15 @@ python3 -m venv /root/tools
 mv /root/appliance /root/elsewhere
 /root/tools/bin/pip install --quiet "$(echo /root/wheel/*.whl)[host]"
 """
+# As in a shell that sshd started, and through a sudo that drops its variables.
+FROM_THE_WHEEL = (
+    "cd / && SSH_CONNECTION='10.0.0.9 50000 10.0.0.5 2200' "
+    """sh -c 'env -u SSH_CONNECTION SUDO_USER=ada /root/tools/bin/appliance install "$@"; exit $?' sh"""
+)
+CURL = "curl -sS --fail-with-body --resolve one.test:443:127.0.0.1"
+FINGERPRINT = f"{CURL} -k https://one.test/v1/ca.crt | tee ca.crt | openssl x509 -noout -sha256 -fingerprint"
+JOIN = f"{CURL} --cacert ca.crt --json @- https://one.test/v1/links/use"
+FIRST_OPERATOR = {"email": "ada@one.test", "password": "correct-horse-lab"}
 
 
 def install(lab, options="", command=INSTALL, check=True):
@@ -61,11 +72,14 @@ def interrupt(lab, when):
 
 
 def refuse_an_unready_host(lab):
-    lab.put("/root/unready.yaml", "storage: {pool_size: 900T}\nharden: true\n")
+    lab.put("/root/unready.yaml", "storage: {pool_size: 900T}\nharden: true\ntls: {certificate: /lost.pem}\n")
     lab.run("cp /etc/subuid /root/subuid; echo ada:1073741000:65536 >> /etc/subuid; useradd ada")
     # Only so that the bootstrap is behind us when the snapshot is taken.
     install(lab, "--domain not_a.domain!", check=False)
-    refusal = compared(lab, "-i /root/unready.yaml", command=f"export SUDO_USER=ada; {INSTALL}", check=False)
+    with lab.spawn("exec python3 -m http.server --bind 127.0.0.1 --directory /srv 8443") as squatter:
+        lab.run("until ss -Hltn sport = 8443 | grep -q .; do sleep 0.1; done")
+        refusal = compared(lab, "-i /root/unready.yaml", command=f"export SUDO_USER=ada; {INSTALL}", check=False)
+        squatter.kill()
     lab.run("cp /root/subuid /etc/subuid")
     return refusal
 
@@ -93,6 +107,10 @@ def story():
             "appliance ws create demo >&2 && appliance ws exec demo -- "
             "sh -c 'pip install --quiet six && echo kept > ~/note && sudo id -u'"
         )
+        story.fingerprint = lab.run(FINGERPRINT).stdout.strip().partition("=")[2]
+        link = re.search(r"https://one\.test/join#(\S+)", story.first.stdout)
+        story.operator = lab.run(JOIN, stdin=json.dumps(FIRST_OPERATOR | {"secret": link[1]})).stdout
+        story.editor = lab.run("appliance ws exec demo -- /.appliance/start-editor /tmp/socket transfer", check=False)
         story.holders_of_the_token = lab.run(
             f"grep -rlsF --devices=skip {TOKEN} /etc /opt /var/log /var/cache/appliance /tmp "
             "/var/lib/appliance/{images,audit,control} /run/appliance-* || true"
@@ -103,7 +121,8 @@ def story():
         lab.run("appliance uninstall")
         story.after_uninstall = leftovers(lab)
         lab.run(BUILD_WHEEL, timeout=300)
-        story.reinstall = install(lab, command="cd / && /root/tools/bin/appliance install")
+        story.reinstall = install(lab, "--domain two.localhost", command=FROM_THE_WHEEL)
+        story.listeners = lab.run("ss -Hltn | awk '{print $4}'").stdout.split()
         story.release_from_wheel = lab.run("readlink /opt/appliance/current").stdout
         story.note = lab.run("appliance ws start demo >&2; appliance ws exec demo -- cat /home/dev/note").stdout
         story.record = lab.run("appliance audit verify", check=False)
@@ -130,7 +149,10 @@ def leftovers(lab):
 
 def test_the_preflight_names_every_problem_and_changes_nothing(story):
     assert story.refusal.returncode == 1
-    for words in ("/etc/subuid gives ada", "lower storage.pool_size", "would lock you out: ada has no ssh key"):
+    for words in (
+        *("/etc/subuid gives ada", "lower storage.pool_size", "would lock you out: ada has no ssh key"),
+        *("Port 8443 is held by python3 (process", "/lost.pem is not a file"),
+    ):
         assert words in story.refusal.stdout
     assert "Traceback" not in story.refusal.stdout
     assert story.refusal.differences == set()
@@ -146,6 +168,26 @@ def test_one_command_leads_to_a_working_workspace_in_under_four_minutes(story):
     assert "appliance ws create demo" in story.first.stdout
     assert story.workspace.stdout == "0\n"
     assert story.seconds < INSTALL_SECONDS
+
+
+def test_the_last_words_lead_to_the_console_its_ca_and_the_first_operator(story):
+    assert "The console is at https://one.test\n" in story.first.stdout
+    assert re.fullmatch(r"[0-9A-F:]{95}", story.fingerprint) and f"  {story.fingerprint}\n" in story.first.stdout
+    assert "ada@one.test" in story.operator
+    assert "/join#" not in story.reinstall.stdout
+
+
+def test_a_new_domain_moves_the_door_and_has_a_ca_of_its_own(story):
+    assert "  ssh -L 8443:127.0.0.1:8443 -p 2200 ada@10.0.0.5\n" in story.reinstall.stdout
+    assert story.listeners == ["127.0.0.1:8443"]
+    assert "fingerprint" in story.reinstall.stdout and story.fingerprint not in story.reinstall.stdout
+
+
+def test_a_host_that_cannot_reach_conda_forge_installs_without_the_editor_and_says_so(story):
+    assert "VS Code in the browser is left out: conda-forge could not be used" in story.first.stdout
+    assert "changed  Fetch the console's terminal" in story.first.stdout
+    assert story.editor.returncode == 1
+    assert "VS Code is not installed on this appliance" in story.editor.stderr
 
 
 def test_read_only_kernel_settings_are_said_to_be_so(story):
@@ -238,10 +280,11 @@ def test_a_company_proxy_carries_every_download():
             timeout=300,
         )
         assert lab.run("curl -sS https://pypi.lab.test/simple/six/", check=False).returncode != 0
-        lab.put("/root/mine.yaml", INVENTORY + 'network:\n  proxy: "http://127.0.0.1:3128"  # squid\n')
+        lab.put("/root/mine.yaml", INVENTORY + CONDA + 'network:\n  proxy: "http://127.0.0.1:3128"  # squid\n')
         install(lab, "-i /root/mine.yaml")
         config = json.loads(lab.run("cat /etc/appliance/config.json").stdout)
         assert config["presets"]["pypi"] == ["files.lab.test", "pypi.lab.test"]
+        lab.run("test -e /opt/appliance/tools/editor/bin/node -a -e /opt/appliance/assets/xterm/xterm.js")
         lab.run("appliance ws create demo && appliance ws exec demo -- pip install six")
 
 
@@ -254,7 +297,7 @@ def reaches(lab, port):
 def test_harden_and_ufw_live_side_by_side_and_harden_can_be_taken_back():
     with Lab() as lab:
         lab.run("apt-get update -qq && apt-get install -qq ufw", timeout=300)
-        lab.run("ufw allow 22/tcp && ufw allow 8080/tcp && ufw --force enable")
+        lab.run("ufw allow 22,80,443/tcp && ufw allow 8080/tcp && ufw --force enable")
         lab.run("systemd-run --quiet python3 -m http.server --directory /srv 8080")
         rules_of_ufw = lab.run("iptables-nft -S").stdout
         lab.run("appliance egress allow unlisted.test --org acme && appliance ws create demo --org acme")
@@ -264,7 +307,7 @@ def test_harden_and_ufw_live_side_by_side_and_harden_can_be_taken_back():
         assert "would change  Deny inbound" in install(lab, "-i /root/hardened.yaml --check").stdout
         assert reaches(lab, 8080)
         install(lab, "-i /root/hardened.yaml")
-        assert (reaches(lab, 22), reaches(lab, 8080)) == (True, False)
+        assert [reaches(lab, port) for port in (22, 80, 443, 8080)] == [True, True, True, False]
         # What was allowed by hand has also outlived the rerun.
         assert lab.run(fetch).stdout.strip() == "hello"
 

@@ -64,7 +64,9 @@ def test_the_examples_in_the_example_are_valid(read, certificate):
     (read.folder / "secrets").mkdir(exist_ok=True)
     (read.folder / "secrets/anthropic.key").write_text("secret")
     (read.folder / "company-ca.pem").write_text(certificate)
-    inventory = read(re.sub(r"^( +)# ( *(?:- |[a-z_.]+:))", r"\1\2", EXAMPLE.read_text(), flags=re.MULTILINE))
+    stated = re.sub(r"^( +)# ( *(?:- |[a-z_.]+:))", r"\1\2", EXAMPLE.read_text(), flags=re.MULTILINE)
+    assert read(re.sub(r"  acme:\n(    .*\n)+", "", stated)).settings.tls.key.endswith("privkey.pem")
+    inventory = read(re.sub(r"  (certificate|key): /.*\n", "", stated))
     defaults = msgspec.structs.asdict(Settings())
     same = {name for name, value in msgspec.structs.asdict(inventory.settings).items() if value == defaults[name]}
     assert same == {"domain", "limits", "default_presets", "harden"}

@@ -3,6 +3,7 @@
 Ansible loads this file by path, where `appliance` may not be importable.
 """
 
+import json
 import re
 import time
 from typing import Any
@@ -24,6 +25,7 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         self.began = self.task_began = time.monotonic()
         self.changed = "would change" if context.CLIARGS["check"] else "changed"
         self.changes = 0
+        self.last_words: dict[str, list[str]] = {}
 
     def v2_playbook_on_task_start(self, task: Any, is_conditional: bool) -> None:
         self.task_began = time.monotonic()
@@ -34,6 +36,8 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         if result.task.action.endswith("debug"):
             for note in result.result["msg"]:
                 self._show(result, "note", note)
+        elif "last_words" in result.task.tags:
+            self.last_words[result.host.vars["appliance_host"]] = json.loads(result.result["stdout"])["notes"]
         elif result.is_changed():
             self.changes += 1
             self._show(result, self.changed, self._title(result))
@@ -55,10 +59,13 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         self._show(result, "", "Check that `ssh` logs in to this host with a key, and knows its host key.")
 
     def v2_playbook_on_stats(self, stats: Any) -> None:
-        if stats.failures or stats.dark:
-            return
-        steps = {0: "Nothing", 1: "1 step"}.get(self.changes, f"{self.changes} steps")
-        print(f"\n{steps} {self.changed} ({time.monotonic() - self.began:.0f} s).", flush=True)
+        if not (stats.failures or stats.dark):
+            steps = {0: "Nothing", 1: "1 step"}.get(self.changes, f"{self.changes} steps")
+            print(f"\n{steps} {self.changed} ({time.monotonic() - self.began:.0f} s).", flush=True)
+        # Not wrapped, so that whatever is to be copied stays in one piece.
+        for host, paragraphs in self.last_words.items():
+            for paragraph in paragraphs if host == "localhost" else [f"On {host}:", *paragraphs]:
+                print(f"\n{paragraph}", flush=True)
 
     def _title(self, result: Any) -> str:
         seconds = time.monotonic() - self.task_began

@@ -10,11 +10,13 @@ from pathlib import Path
 
 from appliance.install.host.commands import output_or_none, succeeds
 from appliance.install.host.files import text_or_empty
+from appliance.install.host.ports import listeners
 
 SshdSettings = dict[str, list[str]]
 
 _REFUSAL = "`harden` would lock you out:"
 _ROOT_WITH_A_KEY = ("yes", "prohibit-password", "without-password")
+_SSHD = re.compile(r"sshd: \S*sshd .*\[listener\]|\S*/sshd\0")
 _DROP_INS = re.compile(r"^\s*Include\s+(/etc/ssh/)?sshd_config\.d/\*\.conf", re.IGNORECASE | re.MULTILINE)
 
 
@@ -22,14 +24,14 @@ def problems() -> Iterator[str]:
     if not shutil.which("sshd"):
         yield f"{_REFUSAL} it admits only OpenSSH, which is not here. Install openssh-server and a key."
         return
-    operator = _operator()
-    settings = _sshd_settings(operator.pw_name)
+    user = operator()
+    settings = _sshd_settings(user.pw_name)
     if settings is None:
         yield f"{_REFUSAL} sshd cannot read its configuration. Mend what `sshd -t` reports."
         return
     if not _DROP_INS.search(text_or_empty(Path("/etc/ssh/sshd_config"))):
         yield "`harden` needs /etc/ssh/sshd_config to start with `Include sshd_config.d/*.conf`: add that."
-    for reason in reasons_a_key_would_fail(operator, settings):
+    for reason in reasons_a_key_would_fail(user, settings):
         yield f"{_REFUSAL} {reason}"
 
 
@@ -50,25 +52,19 @@ def reasons_a_key_would_fail(user: pwd.struct_passwd, settings: SshdSettings) ->
 
 def ssh_ports() -> list[int]:
     """Where sshd is set to listen, and where systemd listens for it."""
-    addresses = (_sshd_settings(_operator().pw_name) or {}).get("listenaddress", [])
+    addresses = (_sshd_settings(operator().pw_name) or {}).get("listenaddress", [])
     if succeeds("systemctl", "is-active", "--quiet", "ssh.socket"):
         addresses += (output_or_none("systemctl", "show", "--value", "-p", "Listen", "ssh.socket") or "").split()
     ports = {int(found[1]) for address in addresses if (found := re.search(r":([0-9]+)$", address))}
-    return sorted(ports | _ports_sshd_holds())
+    return sorted(ports | ports_sshd_holds())
 
 
-def _ports_sshd_holds() -> set[int]:
+def ports_sshd_holds() -> set[int]:
     """A running sshd may have been given its port on the command line, or before its file was edited."""
-    sockets = set()
-    for name in Path("/proc").glob("[0-9]*/cmdline"):
-        if re.match(r"sshd: \S*sshd .*\[listener\]|\S*/sshd\0", text_or_empty(name)):
-            sockets |= {os.path.realpath(link).rpartition(":")[2] for link in name.parent.glob("fd/*")}
-    tables = text_or_empty(Path("/proc/net/tcp")) + text_or_empty(Path("/proc/net/tcp6"))
-    listening = [row for row in map(str.split, tables.splitlines()) if row[3] == "0A"]
-    return {int(row[1].rpartition(":")[2], 16) for row in listening if f"[{row[9]}]" in sockets}
+    return {each.port for each in listeners() if any(map(_SSHD.match, each.holders.values()))}
 
 
-def _operator() -> pwd.struct_passwd:
+def operator() -> pwd.struct_passwd:
     """Whoever called sudo or, since `su -` forgets that, whoever logged in."""
     with suppress(KeyError):
         return pwd.getpwnam(os.environ["SUDO_USER"])

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from appliance.errors import Unavailable
-from appliance.install.host import apt_sources, lockout, storage
+from appliance.install.host import apt_sources, lockout, ports, storage
 from appliance.install.host.files import text_or_empty
 from appliance.install.host.machine import runs_systemd
 from appliance.install.host.outcome import Outcome
@@ -54,6 +54,12 @@ def preflight(request: Request, check: bool) -> Outcome:
         *id_problems(root),
         *storage.problems(disk, request.pool_bytes),
         *apt_sources.problems(request.mirrors),
+        *ports.problems(request.listen, request.ports),
+        *(
+            f"{file} is not a file on this machine: put it here, or change the path under `tls`."
+            for file in request.tls_files
+            if not Path(file).is_file()
+        ),
         *(lockout.problems() if request.harden else []),
     ]
     if problems:

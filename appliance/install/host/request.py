@@ -20,12 +20,16 @@ class Request:
     no_proxy: list[str]
     mirrors: dict[str, str]
     harden: bool
+    listen: list[str]
+    ports: dict[str, int]
+    tls_files: list[str]
 
 
 def read_request(archive: Path) -> Request:
     with zipfile.ZipFile(archive) as members:
         request = json.loads(members.read("request.json"))
         settings = request["settings"]
+        tls = settings["tls"] or {}
         return Request(
             release=request["release"],
             wheel_name=request["wheel"],
@@ -37,4 +41,7 @@ def read_request(archive: Path) -> Request:
             no_proxy=settings["network"]["no_proxy"],
             mirrors=settings["mirrors"],
             harden=settings["harden"],
+            listen=request["door"]["listen"],
+            ports=request["door"]["ports"],
+            tls_files=sorted({tls[key] for key in ("certificate", "key", "secrets") if tls.get(key)}),
         )

@@ -27,6 +27,7 @@ class Identity(BaseModel):
     operator: bool
     enters: bool = Field(description="Whether they hold the right to enter other people's workspaces.")
     has_password: bool
+    single_sign_on: bool
     second_factor: bool
     session: str | None
     expires: datetime | None
@@ -88,6 +89,7 @@ def identity_of(caller: Caller) -> Identity:
         operator=caller.operator,
         enters=not account or bool(account.enters and caller.administers),
         has_password=bool(account and account.password_hash),
+        single_sign_on=bool(account and account.sso_subject),
         second_factor=bool(account and account.totp_secret),
         session=session.id if session else None,
         expires=moment(session.expires) if session else None,

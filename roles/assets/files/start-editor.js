@@ -21,7 +21,12 @@ const OPTIONS = [
   "--disable-telemetry", "--disable-update-check", "--disable-workspace-trust", "--disable-getting-started-override",
 ];
 // Only for a user who has no settings yet. The built-in chat asks for a GitHub sign-in, which no workspace has.
-const FIRST_SETTINGS = { "chat.disableAIFeatures": true, "telemetry.telemetryLevel": "off" };
+const FIRST_SETTINGS = {
+  "chat.disableAIFeatures": true,
+  "telemetry.telemetryLevel": "off",
+  "workbench.secondarySideBar.defaultVisibility": "hidden",
+  "workbench.startupEditor": "none",
+};
 
 async function until(test, ms) {
   const deadline = Date.now() + ms;

@@ -1,5 +1,5 @@
 ---
-# A preview cannot ask a release that is not there yet, and reports a change.
+# A preview cannot ask a release or an image that is not there yet, and reports a change.
 - name: Fetch {{ assets_title }}
   ansible.builtin.command:
     cmd: "{{ 'true' if assets_unknown else '/opt/appliance/current/bin/python -I -m appliance.install.assets ' ~ assets_part }}"
@@ -8,7 +8,7 @@
   changed_when: assets_unknown or (assets_result.rc == 0 and (assets_result.stdout | from_json).changed)
   check_mode: false
   vars:
-    assets_unknown: "{{ ansible_check_mode and release_result is changed }}"
+    assets_unknown: "{{ ansible_check_mode and (release_result is changed or image_result | default({}) is changed) }}"
 
 - name: Say what could not be fetched
   ansible.builtin.debug:

@@ -1,7 +1,7 @@
 ---
 - name: Store the inventory's credentials
   ansible.builtin.command:
-    argv: [/usr/local/bin/appliance, credential, set, "{{ item.name }}", --org, "{{ item.organisation }}"]
+    argv: "{{ appliance_cli.split() + ['credential', 'set', item.name, '--org', item.organisation] }}"
     stdin: "{{ lookup('ansible.builtin.file', item.path, rstrip=false) }}"
     stdin_add_newline: false
   loop: "{{ appliance.credentials }}"

@@ -27,7 +27,7 @@
 - name: Wait until the appliance is healthy
   ansible.builtin.shell: |
     deadline=$(($(date +%s) + 120))
-    until status=$(timeout 20 /usr/local/bin/appliance status 2>&1); do
+    until status=$(timeout 20 {{ appliance_cli }} status 2>&1); do
       if [ "$(date +%s)" -ge "$deadline" ]; then
         printf '%s\n' "$status" "The daemons' logs are in /var/log/appliance." >&2
         exit 1

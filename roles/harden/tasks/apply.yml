@@ -24,7 +24,7 @@
   check_mode: false
   tags: [quiet]
 
-- name: Deny inbound traffic other than ssh
+- name: Deny inbound traffic other than ssh and the front door's
   ansible.builtin.command: "{{ 'true' if ansible_check_mode else '/opt/appliance/libexec/harden firewall' }}"
   when: harden_live.rc != 0
   changed_when: true

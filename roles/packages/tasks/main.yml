@@ -6,4 +6,4 @@
     packages_wanted: >-
       {{ packages_needed | reject('in', packages_for_image)
          | reject('in', [] if appliance.settings.harden else packages_for_harden)
-         | reject('in', packages_for_acme) | list }}
+         | reject('in', [] if appliance.settings.tls.type | default('') == 'acme' else packages_for_acme) | list }}

@@ -20,4 +20,6 @@
       delegate_to: localhost
       register: install
       changed_when: "'Nothing changed' not in install.stdout"
-      failed_when: install.rc != 0 or 'LABSECRET' in install.stdout + install.stderr
+      failed_when: >-
+        install.rc != 0 or 'LABSECRET' in install.stdout + install.stderr
+        or '  ssh -L 8443:127.0.0.1:8443 ops@lab-host' not in install.stdout_lines

@@ -1,6 +1,7 @@
 cd /var/lib/appliance
-stat --format '%a %U:%G %n' . audit checkpoints control credentials git images index keys model pool pool.img \
-    /etc/appliance/{config.json,ca-bundle.crt} /opt/appliance/tools{,/bin,/bin/appliance,/init} /run/appliance{,/audit,/control} \
+stat --format '%a %U:%G %n' . acme audit checkpoints control credentials git images index keys model pool pool.img \
+    /etc/appliance/{config.json,ca-bundle.crt} /opt/appliance/tools{,/bin,/bin/appliance,/init,/editor/bin/node} \
+    /opt/appliance/assets/xterm/{xterm.js,LICENSE} /run/appliance{,/acme,/attach,/audit,/control,/frontdoor} \
     /run/appliance/supervisor /var/log/appliance
 echo "secrets: $(find credentials keys -type f -printf '%m %u:%g\n' | sort --unique)"
 echo "not root's alone:" $(find /opt/appliance /etc/appliance ! -type l \( ! -user root -o -perm /022 \))

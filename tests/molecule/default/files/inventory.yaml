@@ -14,6 +14,8 @@ organisations:
         file: anthropic.key
 network:
   extra_cas: [lab-ca.crt]
+mirrors:
+  conda: https://conda.lab.test/conda-forge
 storage:
   pool_size: 4G
 workspaces:
