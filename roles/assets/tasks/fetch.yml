@@ -1,8 +1,9 @@
 ---
 # A preview cannot ask a release or an image that is not there yet, and reports a change.
+# Its stand-in must still read the input, or Ansible may meet a closed pipe.
 - name: Fetch {{ assets_title }}
   ansible.builtin.command:
-    cmd: "{{ 'true' if assets_unknown else '/opt/appliance/current/bin/python -I -m appliance.install.assets ' ~ assets_part }}"
+    cmd: "{{ 'sed d' if assets_unknown else '/opt/appliance/current/bin/python -I -m appliance.install.assets ' ~ assets_part }}"
     stdin: "{{ {'settings': appliance.settings, 'check': ansible_check_mode} | to_json }}"
   register: assets_result
   changed_when: assets_unknown or (assets_result.rc == 0 and (assets_result.stdout | from_json).changed)

@@ -1,8 +1,9 @@
 ---
 # A preview cannot ask a release or an image that is not there yet, and reports a change.
+# Its stand-in must still read the input, or Ansible may meet a closed pipe.
 - name: Write the daemons' configuration
   ansible.builtin.command:
-    cmd: "{{ 'true' if config_unknown else '/opt/appliance/current/bin/python -I -m appliance.install.configure' }}"
+    cmd: "{{ 'sed d' if config_unknown else '/opt/appliance/current/bin/python -I -m appliance.install.configure' }}"
     stdin: >-
       {{ {'settings': appliance.settings, 'pool_bytes': preflight_facts.pool_bytes, 'check': ansible_check_mode}
          | to_json }}
