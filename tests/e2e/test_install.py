@@ -122,7 +122,7 @@ def story():
         story.after_uninstall = leftovers(lab)
         lab.run(BUILD_WHEEL, timeout=300)
         story.reinstall = install(lab, "--domain two.localhost", command=FROM_THE_WHEEL)
-        story.listeners = lab.run("ss -Hltn | awk '{print $4}'").stdout.split()
+        story.listeners = lab.run("ss -Hltn sport != 22 | awk '{print $4}'").stdout.split()
         story.release_from_wheel = lab.run("readlink /opt/appliance/current").stdout
         story.note = lab.run("appliance ws start demo >&2; appliance ws exec demo -- cat /home/dev/note").stdout
         story.record = lab.run("appliance audit verify", check=False)
