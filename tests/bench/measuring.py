@@ -26,15 +26,15 @@ class Result:
         return ours / theirs if self.higher_is_better else theirs / ours
 
 
-def alternate(*sides, rounds=ROUNDS):
+def alternate(*sides, rounds=ROUNDS, warm_up=WARM_UP_ROUNDS):
     """Each side's samples. The order flips every round, so that drift and leftovers touch all alike."""
     samples = [[] for _ in sides]
     turns = list(zip(sides, samples, strict=True))
-    for _ in range(WARM_UP_ROUNDS + rounds):
+    for _ in range(warm_up + rounds):
         for side, taken in turns:
             taken.append(side())
         turns.reverse()
-    return [taken[WARM_UP_ROUNDS:] for taken in samples]
+    return [taken[warm_up:] for taken in samples]
 
 
 def stopwatch(lab, *steps, expect):
