@@ -45,13 +45,13 @@
         }
         [IO.Directory]::Move((Join-Path $work 'python'), $root)
         $python = Join-Path $root 'python.exe'
-        Invoke-Checked 'Python does not run' $python '-I', '-m', 'ensurepip' | Out-Null
+        $pip = (Get-ChildItem -LiteralPath (Join-Path $root 'Lib/ensurepip/_bundled') -Filter 'pip-*.whl').FullName
         Invoke-Checked 'pip could not install the libraries; it follows PIP_INDEX_URL and https_proxy' $python @(
-            '-I', '-m', 'pip', 'install', '--quiet', '--no-input', '--no-user', '--no-cache-dir',
+            '-I', "$pip/pip", 'install', '--quiet', '--no-input', '--no-user', '--no-cache-dir',
             '--disable-pip-version-check', '--no-warn-script-location',
             '--require-hashes', '--only-binary', ':all:', '--requirement', 'requirements.txt'
         )
-        # A folder of its own, so that this Python and its pip stay off the PATH.
+        # A folder of its own, so that this Python stays off the PATH.
         $null = New-Item -ItemType Directory $bin
         Copy-Item -LiteralPath (Join-Path $root 'Scripts/appliance.exe') $bin
         Set-Content -LiteralPath $mark $bundleSha256

@@ -63,8 +63,8 @@ install_client() {
     [ ! -d "$root" ] || mv "$root" before
     env -i HOME="$work" PATH=/usr/bin:/bin bin/micromamba create --no-rc --offline --quiet --yes --always-copy \
         --root-prefix "$work/mamba" --prefix "$root" ./*.conda >log 2>&1 || fail "cannot unpack Python: $(cat log)"
-    "$root/bin/python" -I -m ensurepip >/dev/null
-    PIP_REQUIRE_VIRTUALENV=0 "$root/bin/python" -I -m pip install --quiet --no-input --no-user --no-cache-dir \
+    set -- "$root"/lib/python3.*/ensurepip/_bundled/pip-*.whl
+    PIP_REQUIRE_VIRTUALENV=0 "$root/bin/python" -I "$1/pip" install --quiet --no-input --no-user --no-cache-dir \
         --disable-pip-version-check --no-warn-script-location --root-user-action ignore \
         --require-hashes --only-binary :all: --requirement requirements.txt ||
         fail "pip could not install the libraries; it follows PIP_INDEX_URL and https_proxy"
