@@ -118,7 +118,8 @@ def _expanded(pattern: str) -> list[str]:
 def copy(sources: Sequence[str], destination: str, org: str | None, as_json: bool) -> None:
     places, to = list(map(parse_place, sources)), parse_place(destination)
     if any(bool(place.workspace) == bool(to.workspace) for place in places):
-        raise Invalid("write one side as NAME:PATH, and the other as a path on this machine")
+        drives = " ([N]:PATH for a name of one letter)" * (os.name == "nt")
+        raise Invalid(f"write one side as NAME:PATH{drives}, and the other as a path on this machine")
     if os.name == "nt" and to.workspace:
         places = [Place(None, path) for place in places for path in _expanded(place.path)]
     if len(places) > 1:

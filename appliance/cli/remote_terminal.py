@@ -1,6 +1,8 @@
 """Joining this process's streams, terminal and signals to a command in a workspace, through the front door."""
 
 import errno
+import signal
+import sys
 import threading
 from contextlib import suppress
 from queue import SimpleQueue
@@ -59,7 +61,10 @@ class _Session:
 
     def _signal(self) -> None:
         while True:
-            self._send(stream.Signal(self._signals.get()))
+            number = self._signals.get()
+            # Some of Windows' consoles make a signal of Ctrl-C whatever their mode.
+            keystroke = sys.platform == "win32" and self._size and number == signal.SIGINT
+            self._send(b"\x03" if keystroke else stream.Signal(number))
             # So that Ctrl-C does not seem to do nothing once the network has gone.
             with suppress(ConnectionClosed):
                 self._probe = self._connection.ping()

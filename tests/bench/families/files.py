@@ -17,7 +17,6 @@ echo correct-horse-lab | {SIGNED_IN} login appliance.test --email dev@acme.test 
 head -c {MEGABYTES}M /dev/urandom >big
 for folder in small/{{1..100}}; do mkdir -p $folder
     head -c {SMALL_FILES * 10} big | split -b 1000 - $folder/; done
-{SIGNED_IN} ws cp big small files:
 """
 
 
@@ -26,20 +25,28 @@ def _prepare(lab):
     lab.run(PREPARE, timeout=300)
 
 
-def _seconds(lab, copy, check):
-    lab.run(f"rm -rf /root/files/copy; {INSIDE} rm -rf copy; sync")
+def _checksum(lab, name, inside):
+    script = f"sh -c 'find {name} -type f | LC_ALL=C sort | xargs cat | cksum'"
+    return lab.run(f"cd /root/files; {INSIDE * inside} {script}").stdout
+
+
+def _seconds(lab, copy, expected, inside):
     taken = stopwatch(lab, ["sh", "-c", f"cd /root/files && {copy} && echo copied"], expect="copied")
-    lab.run(f"cd /root/files; {check}")
+    assert _checksum(lab, "copy", inside) == expected
+    lab.run(f"cd /root/files; {INSIDE * inside} rm -rf copy")
     return taken / 1000
 
 
 def compare(name, upload, lab):
     _prepare(lab)
+    # A workspace's disk in the lab has room for one copy.
+    lab.run(f"{INSIDE} rm -rf big small" + f"; {SIGNED_IN} ws cp /root/files/{name} files:" * (not upload))
     ours = f"{name} files:copy" if upload else f"files:{name} copy"
     theirs = f"{name} localhost:files/copy" if upload else f"localhost:files/{name} copy"
+    expected = _checksum(lab, name, inside=False)
     samples = alternate(
-        partial(_seconds, lab, f"{SIGNED_IN} ws cp {ours}", f"{INSIDE * upload} diff -r {name} copy"),
-        partial(_seconds, lab, f"scp -qr {SSH} {theirs}", f"diff -r {name} copy"),
+        partial(_seconds, lab, f"{SIGNED_IN} ws cp {ours}", expected, upload),
+        partial(_seconds, lab, f"scp -qr {SSH} {theirs}", expected, False),
         rounds=3,
         warm_up=0,
     )
