@@ -48,7 +48,8 @@ def read_stored(name: str) -> dict[str, Any]:
         found = json.loads(path.read_bytes())
         if isinstance(found, dict):
             return found
-    except (FileNotFoundError, NotADirectoryError):
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        # The last is another user's home folder, as after `su`.
         return {}
     except OSError as error:
         raise Unavailable(f"cannot read {path}: {error.strerror}") from None

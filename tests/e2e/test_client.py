@@ -131,6 +131,21 @@ def test_an_admin_invites_and_enters_only_by_an_operators_grant(lab, crew):
     assert "only an operator" in admin.refused(f"appliance operator rm {crew.admin} && appliance operator link")
 
 
+@pytest.mark.long
+def test_an_admin_runs_the_organisation_from_afar(lab, crew):
+    commands = f"""
+        egress allow example.test --for 1h; egress list; policy explain example.test; egress revoke example.test
+        policy set gate.enabled true; gate add path infra/; policy unset gate.enabled; policy show; approvals list
+        credential set model-x <<<dummy; credential rm model-x; model list; usage; repo list; org list; member list
+        session list --member {crew.owner}
+    """
+    script = "\n".join(f"appliance {each}" for each in re.split("[;\n]", commands.strip()))
+    said = Laptop(lab).login(crew.admin).run(script).stdout
+    assert all(part in said for part in ("allow: ", "infra/", "Removed model-x", crew.owner))
+    assert crew.org.event("policy.set", key="gate.enabled")["actor"] == crew.admin
+    assert "only an admin" in crew.laptop.refused("appliance egress allow example.test")
+
+
 def test_previews_are_listed_and_shared(crew):
     crew.box.run("setsid python3 -m http.server 3000 -b 127.0.0.1 >/dev/null 2>&1 </dev/null &")
     [port] = eventually(lambda: crew.laptop.json("ws ports box"))
@@ -186,3 +201,15 @@ def test_a_revoked_session_ends_its_command_and_says_so(lab, crew):
     crew.laptop.run(f"appliance session revoke {laptop.json('whoami')['session']}")
     assert (running.wait(10), b"session has ended" in running.stderr.read()) == (1, True)
     eventually(lambda: lab.run("pgrep -fx 'sleep 986'", check=False).returncode == 1)
+
+
+@pytest.mark.long
+def test_a_member_verifies_a_label_with_the_appliances_own_key(lab):
+    laptop = Laptop(lab).login("dev@acme.test")
+    push = (
+        "cd app; git switch -qc from-afar; git commit -qm afar --allow-empty; git push -q origin from-afar; "
+        "git fetch -q origin '+refs/notes/*:refs/notes/*'"
+    )
+    laptop.run(f"appliance ws create afar --repo acme/app; appliance ws exec afar -- sh -ec {shlex.quote(push)}")
+    laptop.run("appliance ws cp afar:app .; appliance ws rm afar --yes")
+    assert ": verified" in laptop.run("cd app; appliance label verify HEAD").stdout

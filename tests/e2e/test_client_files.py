@@ -75,6 +75,9 @@ def test_a_browser_gets_an_inert_attachment_and_others_get_nothing(lab, crew):
     got = crew.browser.get(f"{FILES}?path=~/page.html")
     assert (got.body, got.headers["content-type"]) == (b"<script>1</script>", "application/octet-stream")
     assert got.headers["content-disposition"] == "attachment; filename*=UTF-8''page.html"
+    crew.browser.request("PUT", f"{FILES}?path=empty", b"")
+    assert crew.browser.get(f"{FILES}?path=empty")[::2] == (200, b"")
+    assert crew.org.event("workspace.transfer.end", direction="download", path="/home/dev/empty")["outcome"] == "ok"
     others = (Person(lab), Person.signed_in(lab, crew.admin))
     assert [person.get(f"{FILES}?path=page.html").status for person in others] == [401, 403]
 

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.e2e.client_driving import Laptop, fingerprint
 from tests.e2e.web_driving import CONSOLE, PASSWORD, Person
 
@@ -26,4 +28,13 @@ def test_the_shell_line_needs_no_privileges_no_python_and_no_trust_in_the_ca(lab
     swapped = {"APPLIANCE_CONDA_CHANNEL": "https://allowed.test/hello?"}
     assert "not the pinned file" in laptop.refused(f"{older}; {line}", env=swapped)
     assert laptop.run("appliance logout; echo ~/.local/share/*").stdout.endswith("/appliance-client\n")
+    lab.run(f"rm -r {laptop.home}")
+
+
+@pytest.mark.long
+def test_the_line_replaces_an_older_client(lab):
+    laptop, line = Laptop(lab), Person(lab).get(f"{CONSOLE}/install/lines").json["shell"]
+    installed = "~/.local/share/appliance-client"
+    laptop.run(f"{line}; echo older | tee {installed}/installed {installed}/stale; {line}", timeout=300)
+    assert "version" in laptop.run(f"test ! -e {installed}/stale; ~/.local/bin/appliance --version").stdout
     lab.run(f"rm -r {laptop.home}")

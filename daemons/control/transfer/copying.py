@@ -124,8 +124,11 @@ class Transfer:
                 raise Conflict("the workspace's stat does not behave as stat does")
             self._path, size, mode, output = found[4], int(found[2]), int(found[3], 8) & 0o777, script.output()
             if found[1] == "file":
+                pieces = self._recorded(self._measured(self._path, Source(output).take(size)))
+                # An empty file is whole with its headers, so they too wait for the record.
+                first = next(pieces)
                 begin(Entry(self._path, "file", mode, size))
-                for piece in self._recorded(self._measured(self._path, Source(output).take(size))):
+                for piece in chain([first], pieces):
                     send(piece)
             else:
                 begin(Entry(self._path, "folder", mode))
