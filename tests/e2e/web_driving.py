@@ -10,8 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
-from websockets.sync.client import connect
+from websockets.client import ClientProtocol
+from websockets.exceptions import InvalidStatus
+from websockets.uri import parse_uri
 
+from appliance.cli import duplex
 from daemons.hostd import kernel
 from tests.lab import addresses
 
@@ -122,8 +125,15 @@ class Person:
 
     def websocket(self, url, **headers):
         sent = {name: value for name, value in (self.headers_for(url, True) | headers).items() if value is not None}
-        options = {"ssl": _trust(self.lab), "additional_headers": sent, "proxy": None, "close_timeout": 1}
-        return connect(url.replace("https", "wss", 1), sock=dial(self.lab, url), max_size=None, **options)
+        # websockets' own client uses one TLS session from two threads, and loses about one handshake in 200.
+        protocol = ClientProtocol(parse_uri(url.replace("https", "wss", 1)), max_size=None)
+        opened = duplex._Connection(duplex._SharedSocket(secured(self.lab, url)), protocol, close_timeout=1)
+        try:
+            opened.handshake(sent, timeout=SECONDS)
+        except InvalidStatus:
+            opened.close_socket()
+            raise
+        return opened
 
     def stream(self, workspace, **headers):
         return self.websocket(f"{CONSOLE}/v1/orgs/{workspace.org.name}/workspaces/{workspace.name}/stream", **headers)

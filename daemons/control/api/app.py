@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
+from functools import cache
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -19,6 +20,7 @@ from daemons.control.api import (
     attach,
     client,
     credentials,
+    description,
     entrances,
     files,
     github,
@@ -107,4 +109,5 @@ def create(services: Services) -> FastAPI:
         app.add_exception_handler(kind, _explain)
     for prefix, router in ROUTERS:
         app.include_router(router, prefix=prefix)
+    app.openapi = cache(lambda: description.complete(app, route_table()))  # type: ignore[method-assign]
     return app

@@ -1,6 +1,7 @@
 """Routes for policy: settings, egress rules and presets."""
 
 import time
+from collections.abc import Sequence
 from datetime import datetime
 
 from fastapi import APIRouter
@@ -90,7 +91,7 @@ class StatedPolicy(BaseModel):
     settings: dict[str, dict[str, str]] = Field(description="By scope: a member's id, or empty for the organisation.")
     members: dict[str, str] = Field(description="Ids by email.")
     private_destinations: list[str]
-    rules: list[tuple[str, int | None, Effect, str, str, float | None]]
+    rules: list[Sequence[str | int | float | None]] = Field(description="Host, port, effect, origin, scope, expiry.")
 
 
 def _find(app: App, caller: Caller, org: str, member: str | None, workspace: str | None = None) -> tuple[Org, Scope]:

@@ -15,7 +15,7 @@ from appliance.door.cookies import only_cookie, set_cookie
 from appliance.door.origins import SSO_COOKIE, local_path
 from appliance.door.sso import Settings, provider_address, read_claims
 from appliance.door.throttle import Limit, neighbourhood
-from appliance.errors import Forbidden, Invalid, Throttled
+from appliance.errors import Forbidden, Invalid, Throttled, Unavailable
 from daemons.control.api.common import Anyone, App, Arrival, Arrived, Body, Operator, OrgName, Overseer
 from daemons.control.api.people import require_in_person
 from daemons.control.api.signing_in import Client, begin
@@ -89,7 +89,10 @@ def set_provider(app: App, caller: Operator, arrival: Arrived, org: OrgName, bod
     groups = {role: [name.strip() for name in names] for role, names in body.groups.items() if names}
     if any(name in ("", "@", "*") for names in groups.values() for name in names):
         raise Invalid("a group is its name at the provider, or @DOMAIN for everyone with an address there")
-    discovered = discover(ask_provider, found.id, body.issuer.strip())
+    try:
+        discovered = discover(ask_provider, found.id, body.issuer.strip())
+    except Unavailable as error:
+        raise Invalid(f"no provider was found at that issuer: {error}") from error
     offered = ["groups"] if groups and "groups" in (discovered.scopes_supported or ()) else []
     settings = Settings(
         issuer=discovered.issuer,
