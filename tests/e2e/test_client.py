@@ -136,12 +136,12 @@ def test_an_admin_runs_the_organisation_from_afar(lab, crew):
     commands = f"""
         egress allow example.test --for 1h; egress list; policy explain example.test; egress revoke example.test
         policy set gate.enabled true; gate add path infra/; policy unset gate.enabled; policy show; approvals list
-        credential set model-x <<<dummy; credential rm model-x; model list; usage; repo list; org list; member list
+        credential set spare <<<dummy; credential rm spare; model list; usage; repo list; org list; member list
         session list --member {crew.owner}
     """
     script = "\n".join(f"appliance {each}" for each in re.split("[;\n]", commands.strip()))
     said = Laptop(lab).login(crew.admin).run(script).stdout
-    assert all(part in said for part in ("allow: ", "infra/", "Removed model-x", crew.owner))
+    assert all(part in said for part in ("allow: ", "infra/", "Removed spare", crew.owner))
     assert crew.org.event("policy.set", key="gate.enabled")["actor"] == crew.admin
     assert "only an admin" in crew.laptop.refused("appliance egress allow example.test")
 

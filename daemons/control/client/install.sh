@@ -18,7 +18,8 @@ fail() {
 fetch() {
     file=$1 wanted=$2 url=$3
     shift 3
-    curl "$@" --retry 2 -o "$file" "$url" </dev/null || fail "cannot download $file; check the network and https_proxy"
+    curl "$@" --retry 2 -o "$file" "$url" </dev/null ||
+        fail "cannot download $file; check the network, https_proxy and the disk"
     found=$({ sha256sum || shasum -a 256; } <"$file" 2>/dev/null)
     [ "${found%% *}" = "$wanted" ] || fail "$file is not the pinned file, so nothing was installed"
 }
@@ -55,8 +56,8 @@ install_client() {
         fetch "${path#*/}" "$sha256" "$channel/$path" -fsSL
     done <"$packages"
     # Debian and Ubuntu come without bzip2, but their apt can read it.
-    { bzip2 -dc micromamba-*.bz2 || /usr/lib/apt/apt-helper cat-file micromamba-*.bz2; } >micromamba.tar 2>/dev/null ||
-        fail "this needs bzip2"
+    { bzip2 -dc micromamba-*.bz2 || /usr/lib/apt/apt-helper cat-file micromamba-*.bz2; } >micromamba.tar 2>log ||
+        fail "cannot unpack micromamba, which needs bzip2 and room on the disk: $(cat log)"
     tar -xf micromamba.tar bin/micromamba
 
     echo "Installing in $root..."
