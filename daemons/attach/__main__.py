@@ -15,8 +15,10 @@ def main() -> None:
     logging.getLogger("paramiko").setLevel(logging.CRITICAL)
     notes = Notes()
     notes.start()
-    serve(listen(paths.ATTACH_SOCKET, 0o666), Server(notes).serve)
+    server = Server(notes)
+    serve(listen(paths.ATTACH_SOCKET, 0o666), server.serve)
     stay_alive()
+    server.stop()
     notes.flush()
 
 

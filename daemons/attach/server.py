@@ -1,6 +1,7 @@
 """Taking connections from the front door, and nobody else."""
 
 import socket
+import threading
 from contextlib import ExitStack, suppress
 from functools import cached_property
 
@@ -20,12 +21,28 @@ from daemons.common.process import peer_name
 _PERMITTED = {"frontdoor": Connect, "control": Ping}
 _MESSAGES = decoder_for(Connect | Ping | Admission)
 _VERB_SECONDS = 10
+STOP_SECONDS = 2
 
 
 class Server:
     def __init__(self, notes: Notes) -> None:
         self._notes = notes
         self._shares = Shares()
+        self._doors: set[socket.socket] = set()
+        self._departures = threading.Condition()
+
+    def stop(self) -> None:
+        """End each connection as the front door would, so that its totals reach the record."""
+        with self._departures:
+            for door in list(self._doors):
+                with suppress(OSError):
+                    door.shutdown(socket.SHUT_RDWR)
+            self._departures.wait_for(lambda: not self._doors, STOP_SECONDS)
+
+    def _depart(self, door: socket.socket) -> None:
+        with self._departures:
+            self._doors.discard(door)
+            self._departures.notify()
 
     @cached_property
     def _key(self) -> HostKey:
@@ -50,6 +67,8 @@ class Server:
         with ExitStack() as closing:
             self._shares.take(visit.actor, CONNECTIONS)
             closing.callback(self._shares.give_back, visit.actor, CONNECTIONS)
+            self._doors.add(door.connection)
+            closing.callback(self._depart, door.connection)
             ours, theirs = map(closing.enter_context, socket.socketpair())
             for end in (ours, theirs):
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, CONGESTED_BYTES)

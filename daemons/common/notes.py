@@ -13,6 +13,7 @@ class Notes:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._backlog = Backlog()
+        self._flushing = threading.Lock()
         self._wake = threading.Event()
         self._stuck = False
 
@@ -26,6 +27,11 @@ class Notes:
             self._wake.set()
 
     def flush(self) -> None:
+        """One at a time, so that a daemon's last flush also waits for the one that is under way."""
+        with self._flushing:
+            self._write()
+
+    def _write(self) -> None:
         with self._lock:
             events = self._backlog.take()
         try:

@@ -46,9 +46,9 @@ class Tunnel:
 
     def _revised(self) -> None:
         """Written now, and not at the reactor's next turn, so that it is there before the change is confirmed."""
-        assert self._call
-        self._call.send(self._websocket.held.admission)
-        self._call.transport.doWrite()
+        if self._call and self._call.transport.connected:
+            self._call.send(self._websocket.held.admission)
+            self._call.transport.doWrite()
 
     def _inward(self, data: bytes) -> None:
         if self._ssh is None:

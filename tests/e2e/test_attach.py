@@ -9,7 +9,7 @@ from websockets.exceptions import InvalidStatus
 
 from appliance.addresses import BROKER_PORTS
 from tests.e2e.driving import daemon_pid, eventually, supervise
-from tests.e2e.ssh_driving import Attached, echoes, install
+from tests.e2e.ssh_driving import Attached, Laptop, echoes, install
 from tests.e2e.web_driving import CONSOLE, Person
 from tests.lab.checkout import ROOT
 
@@ -115,7 +115,7 @@ def test_sftp_and_scp_need_nothing_of_the_image_but_a_shell(attached, laptop):
     bare = attached.org.workspace(owner=attached.email)
     bare.run("rm -r /usr/lib/openssh /usr/bin/scp", root=True)
     host = f"{bare.name}.{attached.org.name}.appliance"
-    assert laptop.run(f"echo hi >hi; scp hi {host}:; scp -O {host}:hi /dev/stdout | cat; ssh {host} cat hi").stdout
+    assert laptop.run(f"echo hi >hi && scp hi {host}: && scp -O {host}:hi ho && cat ho").stdout == "hi\n"
     with laptop.spawn(f"exec sftp -b - {host}") as sftp:
         sftp.stdin.write(b"pwd\n")
         sftp.stdin.flush()
@@ -260,6 +260,21 @@ def test_revoking_the_token_or_signing_out_cuts_and_a_sign_in_renews(attached, l
     assert laptop.ssh(demo, "echo in").stdout == "in\n"
 
 
+def test_suspension_cuts_a_client_that_has_stopped_reading(attached, demo):
+    admin = Person.invited(attached.org, f"visitor@{attached.org.name}.test", "admin")
+    attached.org.cli(f"member grant visitor@{attached.org.name}.test enter")
+    laptop = Laptop(attached.org, f"visitor@{attached.org.name}.test")
+    with laptop.spawn("exec ssh -n demo.appliance yes") as flood:
+        assert flood.stdout.readline() == b"y\n"
+        tunnel_pid = int(attached.lab.run(f"pgrep -u {laptop.user} -x appliance").stdout)
+        attached.lab.run(f"kill -STOP {tunnel_pid}")
+        attached.org.cli(f"member suspend {laptop.email}")
+        eventually(lambda: not demo.run("pgrep -x yes", check=False).stdout, CUT_SECONDS)
+        attached.lab.run(f"kill -KILL {tunnel_pid}")
+    assert admin.call("GET", "me").status == 401
+    laptop.remove()
+
+
 def test_the_host_key_is_pinned_and_only_root_can_read_it(attached, laptop, demo):
     assert attached.lab.run("stat -c '%a %U' /var/lib/appliance/keys/ssh-host.key").stdout == "600 root\n"
     laptop.run("ssh-keygen -q -t ed25519 -N '' -f other; echo appliance $(cat other.pub) >.ssh/appliance/known_hosts")
@@ -299,6 +314,7 @@ def test_nothing_is_opened_that_cannot_be_recorded(attached, laptop, demo):
 
 
 def test_it_works_through_a_corporate_proxy(attached, laptop):
+    attached.lab.run("systemctl mask squid")
     install(attached.lab, "squid")
     port = laptop.free_port()
     settings = (
@@ -318,7 +334,8 @@ def test_it_works_through_a_corporate_proxy(attached, laptop):
 def test_vs_codes_sequence_reaches_a_real_server_which_outlives_the_connection(laptop, demo):
     said = laptop.run(f"{PYTHON} - demo.appliance {laptop.free_port()}", stdin=guest("vscode_client.py")).stdout
     assert said == "sign ok\n"
-    eventually(lambda: not demo.run("pgrep -x bash | grep -vx $$ | tail -n +2", check=False).stdout)
+    eventually(lambda: demo.org.events("attach.channel.close", command="bash"))
+    eventually(lambda: not demo.run("pgrep -fx bash", check=False).stdout)
     demo.run("kill $(cat .vscode-server/pid)")
 
 
@@ -387,4 +404,8 @@ def test_a_connection_outlasts_hostd_and_control_and_the_daemon_comes_back(attac
     assert echoes(held)
     attached.lab.run(f"kill -KILL {daemon_pid(attached.lab, 'attach')}")
     ends_with(held, "closed")
-    assert laptop.ssh(demo, "echo back").stdout == "back\n"
+    held = laptop.hold(demo)
+    connection = attached.org.event("attach.open")["connection"]
+    supervise(attached.lab, "restart", "attach")
+    ends_with(held, "closed")
+    assert attached.org.event("attach.channel.close", connection=connection)["bytes_out"] == len("there?\n")
