@@ -9,7 +9,7 @@ ATTACH = Daemon("attach", paths.ATTACH_SOCKET)
 
 
 class Connect(Message):
-    """From the front door. Answered by Done with a socket that speaks SSH.
+    """From the front door. Answered by Done with a socket that speaks SSH, and by another at an orderly end.
 
     The admission is sent again whenever it is revised, and the connection lasts only while the asker stays.
     """

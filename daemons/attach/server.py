@@ -78,3 +78,4 @@ class Server:
             with theirs, suppress(OSError):
                 door.send(Done(), [theirs.fileno()])
             Connection(visit, ours, door, key).serve()
+        door.send(Done())

@@ -163,6 +163,8 @@ class Transport(_Private):  # type: ignore[misc]
     def serve(self) -> BaseException | None:
         """Return what ended the connection, unless the client said goodbye."""
         self.start_server(threading.Event(), _Admitted())
+        # A channel that is cut must not look as if it had closed in good order.
+        self.clear_to_send.clear()
         failure: BaseException | None = self.saved_exception
         return failure
 

@@ -1,6 +1,7 @@
 """The attach tunnel: a WebSocket whose binary frames are an SSH connection, which the attach daemon ends."""
 
 import socket
+from functools import partial
 
 from twisted.internet.defer import Deferred
 
@@ -39,7 +40,7 @@ class Tunnel:
         if held.admission is not admission:
             self._revised()
         self._ssh = ssh = Stream(door.poller, socket.socket(fileno=call.descriptors.pop()))
-        ssh.on_data, ssh.on_end = self._outward, websocket.close
+        ssh.on_data, ssh.on_end = self._outward, partial(call.follow, self._ended)
         ssh.on_drained, websocket.stream.on_drained = websocket.stream.resume, ssh.resume
         ssh.resume()
         self._inward(bytes(self._early))
@@ -61,6 +62,11 @@ class Tunnel:
     def _outward(self, data: bytes) -> None:
         if not self._websocket.send_binary(data) and self._ssh:
             self._ssh.pause()
+
+    def _ended(self, farewell: Done | None) -> None:
+        if farewell is None:
+            self._websocket.fail("the attach daemon has stopped; connect again")
+        self._websocket.close()
 
     def cut(self, reason: str) -> None:
         self._websocket.fail(reason)

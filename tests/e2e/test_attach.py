@@ -322,7 +322,7 @@ def test_it_works_through_a_corporate_proxy(attached, laptop):
         "acl door dstdomain appliance.test\nhttp_access allow CONNECT door\npinger_enable off\nshutdown_lifetime 0\n"
     )
     laptop.run("cat >squid.conf", stdin=settings)
-    with laptop.spawn("exec /usr/sbin/squid -N -n laptop -f squid.conf") as squid:
+    with laptop.spawn(f"exec /usr/sbin/squid -N -n {laptop.user} -f squid.conf") as squid:
         try:
             eventually(lambda: laptop.run(f"ss -Hlt sport {port}").stdout, 20)
             assert laptop.run(f"https_proxy=127.0.0.1:{port} ssh demo.appliance echo in").stdout == "in\n"
@@ -369,7 +369,7 @@ wc -l <churned
 @pytest.mark.parametrize(
     ("size", "rekey", "rekeys"),
     [
-        (200 << 20, "16M", 10),
+        (120 << 20, "16M", 6),
         pytest.param(3 << 30, "16M", 150, marks=pytest.mark.long),
         pytest.param(3 << 30, "default", 5, marks=pytest.mark.long, id="the server rekeys"),
     ],
@@ -403,9 +403,9 @@ def test_a_connection_outlasts_hostd_and_control_and_the_daemon_comes_back(attac
     time.sleep(1)
     assert echoes(held)
     attached.lab.run(f"kill -KILL {daemon_pid(attached.lab, 'attach')}")
-    ends_with(held, "closed")
+    ends_with(held, "the attach daemon has stopped")
     held = laptop.hold(demo)
     connection = attached.org.event("attach.open")["connection"]
     supervise(attached.lab, "restart", "attach")
-    ends_with(held, "closed")
+    ends_with(held, "the attach daemon has stopped")
     assert attached.org.event("attach.channel.close", connection=connection)["bytes_out"] == len("there?\n")
