@@ -63,8 +63,9 @@ def _write(path: Path, content: Iterable[bytes], mode: int, durably: bool) -> No
 def write_file(destination: Path, content: Iterable[bytes], mode: int) -> None:
     if destination.is_dir():
         raise Conflict(f"{destination} is a folder, which a file cannot replace")
-    if destination.exists() and not destination.is_file():
-        with destination.open("wb") as device:
+    # A stream may lead to a file that the shell has open, which must be added to and not replaced.
+    if str(destination).startswith(("/dev/std", "/dev/fd/")) or (destination.exists() and not destination.is_file()):
+        with destination.open("ab") as device:
             device.writelines(content)
         return
     destination = destination.resolve()

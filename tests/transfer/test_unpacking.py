@@ -64,6 +64,13 @@ def test_a_file_is_replaced_whole_or_not_at_all(tmp_path):
     assert (file.read_text(), file.stat().st_mode & 0o777) == ("better", 0o600)
 
 
+def test_a_stream_that_leads_to_a_file_is_added_to(tmp_path):
+    (tmp_path / "log").write_text("before ")
+    with (tmp_path / "log").open("a") as log:
+        write_file(Path(f"/dev/fd/{log.fileno()}"), [b"after"], 0o644)
+    assert (tmp_path / "log").read_text() == "before after"
+
+
 @pytest.mark.parametrize("name", ["..\\x", "C:x", "a:stream", "a/NUL", "con.txt", "com1/x", "a./b", "a ", ".. /x"])
 def test_windows_is_given_no_name_that_it_would_read_otherwise(name):
     with pytest.raises(Invalid):
