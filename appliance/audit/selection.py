@@ -120,4 +120,4 @@ def parse_selection(**written: str | None) -> Selection:
 
 def as_written(**written: str | None) -> str:
     """For the event that says what was read."""
-    return " ".join(f"{name}={text.strip()[:200]}" for name, text in written.items() if text and text.strip())
+    return " ".join(f"{name}={text.strip()[:200]}" for name, text in sorted(written.items()) if text and text.strip())

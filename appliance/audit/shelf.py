@@ -9,7 +9,7 @@ import msgspec
 from appliance import paths
 from appliance.audit.checkpoints import VERIFIER_FILE
 from appliance.audit.events.base import PLATFORM_CHAIN
-from appliance.audit.segments import lines_backwards, read_link, segments, whole_lines
+from appliance.audit.segments import last_checkpoint, lines_backwards, read_link, segments, whole_lines
 from appliance.errors import NotFound, Unavailable
 from appliance.names import checked_id
 
@@ -71,6 +71,11 @@ class Shelf(NamedTuple):
             for line in lines_backwards(segment):
                 return read_link(line).seq
         return 0
+
+    def notes(self, chains: list[str]) -> list[str]:
+        """The last checkpoint of each that has one."""
+        stored = (last_checkpoint(self.checkpoints, self.folder(chain).name) for chain in chains)
+        return [each.note for each in stored if each]
 
     def keys(self) -> str:
         """The public keys, newest first, one a line."""

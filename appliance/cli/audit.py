@@ -17,6 +17,7 @@ from appliance.cli.audit_verify import verify
 from appliance.cli.client import call, in_org, stream
 from appliance.cli.common import inert, say
 from appliance.cli.keys import appliances_keys, reads_files
+from appliance.errors import Unavailable
 from appliance.text import inert_json, inert_lines
 
 _PLACING = {
@@ -114,6 +115,19 @@ def show_key() -> None:
 @chain_options
 def checkpoint(org: str | None, chain: str | None) -> None:
     """Sign the record now, and print each chain's checkpoint. Keep it off the host, for `verify --checkpoint`."""
-    notes = "\n".join(call("POST", in_org(org, "audit", "checkpoint", chain=chain)))
+    if reads_files():
+        notes, problems = _sign_here(local_chains(org, chain))
+    else:
+        notes, problems = call("POST", in_org(org, "audit", "checkpoint", chain=chain)), []
     # As bytes, since the dash in a signature's line must be saved as UTF-8 whatever the console's code page.
-    click.echo(inert_lines(notes).encode(), nl=False)
+    click.echo(inert_lines("\n".join(notes)).encode(), nl=False)
+    if problems:
+        raise Unavailable("; ".join(problems))
+
+
+def _sign_here(chains: list[str]) -> tuple[list[str], list[str]]:
+    from appliance.wire import audit as wire
+
+    unsigned = wire.ask(wire.Checkpoint(chains), timeout=60)
+    notes = Shelf().notes([chain for chain in chains if chain not in unsigned])
+    return notes, [unsigned[chain] for chain in chains if chain in unsigned]

@@ -17,7 +17,7 @@ from appliance.audit import onward, search, traffic
 from appliance.audit.checkpoints import Keyring
 from appliance.audit.export import write_bundle, write_export
 from appliance.audit.formats import Sender
-from appliance.audit.segments import last_checkpoint, lines_since
+from appliance.audit.segments import lines_since
 from appliance.audit.shelf import Shelf
 from appliance.audit.tail import POLL_SECONDS, Tail
 from appliance.audit.verify import verify_chain
@@ -92,8 +92,7 @@ class Answers:
             case wire.ReadKeys():
                 return wire.Texts(shelf.keys().split())
             case wire.ReadCheckpoints(chains):
-                stored = (last_checkpoint(shelf.checkpoints, shelf.folder(chain).name) for chain in chains)
-                return wire.Texts([each.note for each in stored if each])
+                return wire.Texts(shelf.notes(chains))
             case wire.Search(chains, selection, limit, after):
                 with search.reading(self._index) as database:
                     return wire.Found(search.search(shelf, database, chains, selection, limit, after))

@@ -1,12 +1,14 @@
 """The one owner of state. It serves the API, publishes policy, and keeps the host in line with both."""
 
 import asyncio
+import os
 import socket
 from typing import Any
 
 import uvicorn
 
 from appliance import paths
+from appliance.audit.room import allocate
 from appliance.config import load_config
 from appliance.wire import audit, hostd
 from appliance.wire.policy import CONFIRM_SECONDS, ENFORCERS
@@ -18,6 +20,7 @@ from daemons.control.services import Services
 from daemons.control.store import Store
 
 RECONCILE_SECONDS = 1
+RESERVE_BYTES = 16 << 20
 KEEP_ALIVE_SECONDS = 3600
 """Longer than the front door keeps an idle connection, so that a request never crosses our closing of it."""
 
@@ -33,8 +36,15 @@ class FrontDoorsListener(socket.socket):
         return connection, address
 
 
+def reserve_space() -> None:
+    """So that the operator can still work on a full disk. Closing a file would drop SQLite's locks on it."""
+    for path in (paths.DATABASE, paths.DATABASE.with_name(f"{paths.DATABASE.name}-wal")):
+        allocate(os.open(path, os.O_WRONLY), 0, path.stat().st_size + RESERVE_BYTES)
+
+
 def assemble() -> Services:
     context = Context(load_config(), Store(paths.DATABASE), hostd.ask, audit.ask)
+    reserve_space()
     services = Services(context)
 
     def subscribe(connection: socket.socket) -> None:
