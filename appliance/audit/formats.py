@@ -131,9 +131,9 @@ def _shortened(line: bytes, room: int) -> bytes:
 def syslog_message(line: bytes, sender: Sender) -> bytes:
     """The message is the stored line, so that a collector's copy can be verified."""
     fields, facts = fields_of(line), facts_of(line)
-    priority = _LOG_AUDIT * 8 + _SYSLOG_SEVERITY.get(facts.outcome, 6)
+    priority = _LOG_AUDIT * 8 + _SYSLOG_SEVERITY.get(str(fields.get("outcome")), 6)
     time = "-" if facts.time == EPOCH else f"{facts.time.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%f}Z"
-    chain, kind = _word(fields.get("chain", "")), _word(facts.type, 32)
+    chain, kind = _word(fields.get("chain", "")), _word(fields.get("type", ""), 32)
     head = f"<{priority}>1 {time} {_word(sender.domain, 255)} appliance {chain} {kind} - ".encode()
     message, room = inert_json(line), LONGEST_SYSLOG_MESSAGE - len(head)
     return head + (message if len(message) <= room else _shortened(line, room))

@@ -5,7 +5,7 @@ so no mix of filters has to pass over events that do not match.
 """
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -52,13 +52,16 @@ def discard(folder: Path) -> None:
 
 
 class Indexer:
-    def __init__(self, shelf: Shelf, folder: Path) -> None:
+    def __init__(self, shelf: Shelf, folder: Path, alive: Callable[[], None]) -> None:
+        """`alive` is called often during long work."""
         self._shelf = shelf
+        self._alive = alive
         self.database = sqlite3.connect(folder / FILE, isolation_level=None)
         self.database.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST;"
             "PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 33554432"
         )
+        self.database.set_progress_handler(alive, 200_000)
         version = self.database.execute("PRAGMA user_version").fetchone()[0]
         if version == 0:
             self.database.executescript(_SCHEMA)
@@ -99,6 +102,7 @@ class Indexer:
         facets: dict[tuple[str, str, str, str, str], list[tuple[int, int, int]]] = {}
         totals = traffic.Totals()
         for offset, lines, end in stretches:
+            self._alive()
             for line in lines:
                 facts = facts_of(line)
                 key = (facts.type, facts.actor, str(facts.member or ""), facts.workspace or "", facts.outcome)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from appliance.config import MIB
 
-MOST_LEFT_FOR_OTHERS = 256 * MIB
+MOST_LEFT_FOR_OTHERS = 128 * MIB
 """For the state database, checkpoints and logs."""
 SHARE = 9
 """A chain stops growing at this many times the free space, so no chain takes the last tenth."""
@@ -35,9 +35,10 @@ def allocate(descriptor: int, start: int, size: int) -> bool:
 
 class Room:
     def __init__(self, folder: Path, reserve_bytes: int) -> None:
-        self.reserve = reserve_bytes
-        self.step = reserve_bytes // 16
-        self.for_the_operator = reserve_bytes // 8
+        # A small disk must not be all reserve.
+        self.reserve = min(reserve_bytes, shutil.disk_usage(folder if folder.exists() else folder.parent).total // 16)
+        self.step = self.reserve // 16
+        self.for_the_operator = self.reserve // 8
         self._folder = folder
         self._refused = (0.0, "")
 
@@ -45,7 +46,7 @@ class Room:
         """Why the chain may not take that much more of the disk."""
         if time.monotonic() < self._refused[0]:
             return self._refused[1]
-        free = shutil.disk_usage(self._folder).free - more - min(4 * self.reserve, MOST_LEFT_FOR_OTHERS)
+        free = shutil.disk_usage(self._folder).free - more - min(2 * self.reserve, MOST_LEFT_FOR_OTHERS)
         if free < 0:
             objection = "the record's disk is full"
         elif self._stored_bytes() > SHARE * free:

@@ -59,17 +59,24 @@ class ChainWriter:
             sync_directory(folder.parent)
             self._start_segment()
             return
-        if torn:
-            write_atomically(folder / f"{self.tree.size + 1:015}.torn", torn)
+        # It is named for the line that notes it, so one that is there already was never noted.
+        aside = folder / f"{self.tree.size + 1:015}.torn"
+        unnoted = aside.read_bytes() if aside.exists() else b""
+        if not unnoted.endswith(torn):
+            write_atomically(aside, unnoted := unnoted + torn)
         self._path = existing[-1]
         self.descriptor = os.open(existing[-1], os.O_WRONLY | os.O_APPEND)
         if torn:
             os.ftruncate(self.descriptor, self._length)
         found = os.fstat(self.descriptor)
         self._allocated, self._day = max(found.st_blocks * 512, self._length), found.st_mtime // _DAY
-        if torn:
+        if unnoted:
             reason = "a write that was cut short is set aside"
-            self.append([TornLineSetAside(chain=folder.name, reason=reason, bytes=len(torn))], "audit")
+            try:
+                self.append([TornLineSetAside(chain=folder.name, reason=reason, bytes=len(unnoted))], "audit")
+            except (OSError, Full):
+                self.close()
+                raise
 
     def _replay(self, segment: Path, signed: TreeHead | None) -> bytes:
         """Rebuild the tree, and return what follows the last whole line."""
@@ -141,8 +148,12 @@ class ChainWriter:
         self.replenish(size, not all(type(event) in _NEED_NO_RESERVE for event in events))
         if self.shortage:
             by_operator = source in ("control", "hostd") and all(event.actor == OPERATOR for event in events)
-            untouchable = 0 if by_operator or source == "audit" else self._room.for_the_operator
-            if self._allocated - self._length - size < untouchable:
+            left = self._allocated - self._length - size
+            if by_operator or source == "audit":
+                if left < 0 and not allocate(self.descriptor, self._length, size):
+                    raise Full(self.shortage)
+                self._allocated -= min(left, 0)
+            elif left < self._room.for_the_operator:
                 raise Full(self.shortage)
 
     def in_place(self) -> bool:

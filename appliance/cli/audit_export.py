@@ -15,7 +15,7 @@ from appliance.audit.checkpoints import claim_of
 from appliance.audit.proofs import SUFFIX, read_proof
 from appliance.cli.audit_reading import chain_options, filter_options
 from appliance.cli.client import in_org, stream
-from appliance.errors import Invalid
+from appliance.errors import Invalid, Unavailable
 
 kept_option = click.option(
     "--checkpoint",
@@ -48,8 +48,13 @@ def download(file: IO[bytes], org: str | None, kept: Sequence[str], **query: str
     extends = "".join(f"&extends={size}" for size in {claim_of(note)[1].size for note in kept})
     with stream("GET", in_org(org, "audit", "export", **query) + extends, seconds=None) as reply:
         for piece in reply:
-            file.write(piece)
-    file.flush()
+            try:
+                file.write(piece)
+                file.flush()
+            except BrokenPipeError:
+                raise
+            except OSError as error:
+                raise Unavailable(f"cannot write the export: {error.strerror}") from None
 
 
 @click.command()

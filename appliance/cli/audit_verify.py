@@ -40,6 +40,8 @@ def verify(
     FILE is an export of JSON with FILE.checkpoint beside it, or the zip archive of both that the console gives. With
     --key, checking it needs no network. With no FILE, the appliance's own chains are checked.
     """
+    if file is not None and (org or chain):
+        raise Invalid("an export is checked whole; leave out --org and --chain")
     if file is None and not (key or kept_files or reads_files()):
         verdicts = msgspec.convert(
             call("GET", in_org(org, "audit", "verify", chain=chain), seconds=None), list[Verdict]

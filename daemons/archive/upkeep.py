@@ -28,6 +28,8 @@ ROUND_SECONDS = 0.5
 COMPRESS_SECONDS = 10
 RETENTION_SECONDS = 600
 NICENESS = 10
+HANG_SECONDS = 120
+"""At its priority, one commit can wait long for a busy disk."""
 
 
 def _record_signed(event: LinesDropped) -> None:
@@ -89,8 +91,7 @@ class Upkeep:
             self._start_afresh()
         try:
             if self._indexer is None:
-                self._indexer = index.Indexer(self._shelf, self._folder)
-                self._indexer.database.set_progress_handler(self._alive, 10_000_000)
+                self._indexer = index.Indexer(self._shelf, self._folder, self._alive)
             self._indexer.forget_all_but(chains)
             return any([self._advance(self._indexer, chain) for chain in chains])  # noqa: C419 - each has its turn
         except sqlite3.OperationalError:
@@ -118,7 +119,7 @@ class Upkeep:
 def main() -> None:
     begin("upkeep")
     os.nice(NICENESS)
-    watchdog = Watchdog()
+    watchdog = Watchdog(HANG_SECONDS)
     upkeep = Upkeep(Shelf(), paths.INDEX, load_config().record, watchdog.feed)
     log.info("started")
     while True:

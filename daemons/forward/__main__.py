@@ -24,22 +24,25 @@ def _secret(name: str) -> bytes | None:
     return hostd.ask(hostd.ReadCredential(PLATFORM_CHAIN, name), hostd.Secret, timeout=5).value
 
 
+def dial(reactor: Reactor, outbound: Outbound, to: Collector) -> socket.socket:
+    """From a courier's thread."""
+
+    def start() -> Any:
+        return Deferred.fromCoroutine(outbound.connect(PLATFORM_CHAIN, to.host, to.port))
+
+    connection: socket.socket = blockingCallFromThread(reactor, start)
+    return connection
+
+
 def assemble(reactor: Reactor) -> None:
     config = load_config()
     if not config.record.forward:
         return
     outbound = Outbound(host_dialler(reactor, config.network))
 
-    def dial(to: Collector) -> socket.socket:
-        def start() -> Any:
-            return Deferred.fromCoroutine(outbound.connect(PLATFORM_CHAIN, to.host, to.port))
-
-        connection: socket.socket = blockingCallFromThread(reactor, start)
-        return connection
-
     for name, address in config.record.forward.items():
         collector = parse_collector(address)
-        route = Route(collector, partial(dial, collector), partial(_secret, name), paths.CA_BUNDLE)
+        route = Route(collector, partial(dial, reactor, outbound, collector), partial(_secret, name), paths.CA_BUNDLE)
         carrier = Syslog(route, Sender(config.domain, "")) if collector.scheme == "tls" else Webhook(route)
         reactor.callWhenRunning(in_background, Courier(name, carrier).run)
 

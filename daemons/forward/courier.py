@@ -25,6 +25,8 @@ class Courier:
         self._carrier = carrier
         self._archive = archive
         self._cursor: Cursor | None = None
+        self._confirmed: Cursor | None = None
+        """Ahead of the stored one only while that cannot be written, as on a full disk."""
         self._problem: str | None = None
 
     def run(self) -> None:
@@ -42,10 +44,11 @@ class Courier:
 
     def deliver(self, channel: Channel) -> bool:
         """Returns whether there was anything to send. After a failure, all that was not confirmed is sent again."""
-        self._cursor = None
+        self._cursor = self._confirmed
         first = self._read(channel)
         if first:
             self._carrier.carry(self._batches(channel, first))
+        self._confirmed = self._cursor
         if first or self._problem:
             self._archive.request(channel, NoteDelivery(self._name, self._cursor))
         self._problem = None

@@ -110,7 +110,7 @@ def disk(tmp_path, monkeypatch):
     found = SimpleNamespace(size=4 << 20)
 
     def usage(_):
-        return SimpleNamespace(free=found.size - sum(path.stat().st_blocks * 512 for path in tmp_path.glob("*/*")))
+        return SimpleNamespace(total=found.size, free=found.size - sum(path.stat().st_blocks * 512 for path in tmp_path.glob("*/*")))
 
     monkeypatch.setattr(shutil, "disk_usage", usage)
     monkeypatch.setattr(room, "_RECHECK_SECONDS", 0)
@@ -132,6 +132,10 @@ def test_one_organisations_flood_leaves_another_its_reserve_and_room_to_grow(tmp
     quiet.add(1, actor="operator", reason="x" * 7000)
     disk.size = 1 << 30
     assert [each.add(1, reason="x" * 8000).verify().problem for each in (quiet, loud)] == [None, None]
+
+
+def test_on_a_disk_smaller_than_the_reserve_events_are_still_taken(tmp_path, disk):
+    assert Record(tmp_path, reserve_bytes=64 << 20).add(100, reason="x" * 8000).writer.shortage is None
 
 
 def test_the_reserve_is_really_allocated_outlasts_a_restart_and_goes_with_its_organisation(tmp_path):

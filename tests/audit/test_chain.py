@@ -122,6 +122,14 @@ def test_a_write_that_a_crash_cut_short_is_set_aside_and_recorded(record, torn):
     assert [path.read_bytes() for path in record.file.parent.glob("*.torn")] == [torn]
 
 
+def test_a_second_crash_before_a_torn_line_is_noted_loses_neither_it_nor_the_note(record):
+    (aside := record.file.with_name(f"{9:015}.torn")).write_bytes(b"first")
+    record.edit(lambda lines: lines.append(b"second"))
+    record.reopen()
+    record.reopen()
+    assert (aside.read_bytes(), [json.loads(line)["bytes"] for line in record.lines[8:]]) == (b"firstsecond", [11])
+
+
 def test_a_checkpoint_that_a_crash_cut_short_is_replaced(record):
     with checkpoint_file(record.folder, CHAIN).open("ab") as file:
         file.write(b'{"note":"appl')

@@ -9,13 +9,19 @@ import threading
 from types import SimpleNamespace
 
 import pytest
+from twisted.internet.testing import MemoryReactorClock
 
+from appliance import config
 from appliance.audit.collectors import Collector
 from appliance.audit.onward import last_delivery
 from appliance.errors import Unavailable, error_for
 from appliance.wire.calls import Failed
 from daemons.archive.answers import Answers
+from daemons.common.dialler import Dialler
+from daemons.common.outbound import Outbound
+from daemons.common.resolver import Resolver
 from daemons.forward import carriers
+from daemons.forward.__main__ import dial
 from daemons.forward.courier import Courier
 from tests.audit.keeping import ACME, GLOBEX, SENDER, Record
 
@@ -125,3 +131,18 @@ def test_syslog_counts_as_delivered_only_what_a_living_collector_has_read(record
                 deliver(record, carrier)
         over.set()
     assert last_delivery(record.shelf, "siem").seq(ACME) == (7 if fate == "lives" else 0)
+
+
+@pytest.mark.parametrize(("granted", "dialled"), [([], []), (["10.20.0.0/16"], [("10.20.0.9", 6514)])])
+def test_a_collector_at_a_private_address_is_dialled_only_if_the_operator_grants_it(granted, dialled):
+    reactor, attempts = MemoryReactorClock(), []
+    reactor.callFromThread = lambda work: work()
+
+    def connect(address, port):
+        attempts.append((address, port))
+        raise ConnectionRefusedError(111, "Connection refused")
+
+    dialler = Dialler(reactor, config.Network(private_destinations=granted), Resolver(reactor, None), None, connect)
+    with pytest.raises(Unavailable, match="refused" if granted else "a private address"):
+        dial(reactor, Outbound(dialler), Collector("tls", "10.20.0.9", 6514, ""))
+    assert attempts == dialled

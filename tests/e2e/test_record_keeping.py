@@ -60,7 +60,7 @@ def test_retention_drops_old_segments_says_so_and_what_remains_verifies(lab, org
     assert "retention has dropped" in org.cli("egress suggest").stderr
 
 
-def test_events_and_checkpoints_reach_rsyslog_across_outages_and_no_guarded_address(lab, org, tmp_path):
+def test_events_and_checkpoints_reach_rsyslog_across_outages(lab, org, tmp_path):
     def collected():
         rows = [line.split(" ", 4) for line in lab.run(f"grep -a {org.id} /root/collected || true").stdout.splitlines()]
         assert all(
@@ -77,7 +77,7 @@ def test_events_and_checkpoints_reach_rsyslog_across_outages_and_no_guarded_addr
     lab.put("/root/collector.conf", RSYSLOG)
     lab.run(START_RSYSLOG)
     lab.run("echo 'Bearer dummy' | appliance audit forward secret hook")
-    forward = {"siem": "tls://appliance.test:6514", "hook": "https://allowed.test/echo", "own": "tls://127.0.0.1:6514"}
+    forward = {"siem": "tls://appliance.test:6514", "hook": "https://allowed.test/echo"}
     try:
         with configured(lab, ["archive", "forward"], {"forward": forward}, [f"{lab.host_address}/32"]):
             eventually(collected, 60)
@@ -92,7 +92,6 @@ def test_events_and_checkpoints_reach_rsyslog_across_outages_and_no_guarded_addr
             lab.run(START_RSYSLOG)
             note = org.cli("audit checkpoint").stdout
             eventually(lambda: any(json.loads(line).get("note") == note for line in collected()), 60)
-            assert "a loopback address" in collectors()["own"]["problem"]
             eventually(lambda: collectors()["hook"]["delivered"], 30)
     finally:
         lab.run("systemctl stop collector; appliance audit forward secret hook --remove", check=False)

@@ -83,7 +83,7 @@ def test_an_export_verifies_offline_across_a_rotation_and_shows_a_change(lab, fi
     assert "If the key was rotated" in offline("all --key old.key").stdout
     exported = json.loads(firm.laptop.run("tail -n 1 all").stdout)
     assert (exported["type"], exported["actor"]) == ("identity.audit.export", firm.email)
-    firm.laptop.run("sed -i 2s/operator/somebody/ all")
+    firm.laptop.run("sed -i 2s/outcome/Outcome/ all")
     changed = offline("all --key key")
     assert changed.returncode == 1
     assert "line 2 was changed (all:2)" in changed.stdout
