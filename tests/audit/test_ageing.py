@@ -110,7 +110,9 @@ def disk(tmp_path, monkeypatch):
     found = SimpleNamespace(size=4 << 20)
 
     def usage(_):
-        return SimpleNamespace(total=found.size, free=found.size - sum(path.stat().st_blocks * 512 for path in tmp_path.glob("*/*")))
+        return SimpleNamespace(
+            total=found.size, free=found.size - sum(path.stat().st_blocks * 512 for path in tmp_path.glob("*/*"))
+        )
 
     monkeypatch.setattr(shutil, "disk_usage", usage)
     monkeypatch.setattr(room, "_RECHECK_SECONDS", 0)

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from securesystemslib.dsse import Envelope
 from securesystemslib.signer import SSlibKey
 
+from appliance.audit.checkpoints import Keyring
+from appliance.audit.shelf import Shelf
 from appliance.errors import Invalid
 from appliance.git import label
 from appliance.git.label import Named, Place, Push, RefUpdate, Verdict
@@ -38,6 +40,16 @@ def notaries(tmp_path_factory):
 def note(notary, commit=COMMIT):
     ((_, statement),) = label.statements(PUSH, [commit], [(RefUpdate("refs/heads/main", None, commit), commit)], {})
     return notary.label(statement)
+
+
+def test_a_label_from_before_a_rotation_verifies_with_the_published_keys(tmp_path):
+    notary = Notary(tmp_path, tmp_path)
+    before = note(notary)
+    notary.rotate(lambda *_: None)
+    newest, earlier = Keyring.parse(Shelf(tmp_path, tmp_path).keys()).keys
+    statements, others = label.verify(before + note(notary), COMMIT, newest, earlier)
+    assert (len(statements), others) == (2, [])
+    assert label.verify(before + note(notary), COMMIT, newest)[1] == [earlier.label]
 
 
 def test_another_implementation_of_dsse_verifies_it(notaries):
