@@ -22,7 +22,7 @@ START_RSYSLOG = "systemd-run --collect --unit collector rsyslogd -n -iNONE -f /r
 
 def test_a_full_disk_is_met_from_the_reserve_then_refuses_all_but_the_operator_and_recovers(lab, org, workspace):
     folder, other = f"/var/lib/appliance/audit/{org.id}", Org(lab)
-    swap = f"mkdir -p /tmp/disk; mount -t tmpfs -o size=1G tmpfs /tmp/disk; cp -a {folder}/. /tmp/disk"
+    swap = f"mkdir -p /tmp/disk; mount -t tmpfs -o size=1G,mode=700 tmpfs /tmp/disk; cp -a {folder}/. /tmp/disk"
     supervise(lab, "stop", "audit")
     lab.run(f"{swap}; mount --bind /tmp/disk {folder}; umount /tmp/disk")
     supervise(lab, "start", "audit")
@@ -92,7 +92,7 @@ def test_events_and_checkpoints_reach_rsyslog_across_outages(lab, org, tmp_path)
             lab.run(START_RSYSLOG)
             note = org.cli("audit checkpoint").stdout
             eventually(lambda: any(json.loads(line).get("note") == note for line in collected()), 60)
-            eventually(lambda: collectors()["hook"]["delivered"], 30)
+            eventually(lambda: all(each["delivered"] and not each["problem"] for each in collectors().values()), 60)
     finally:
         lab.run("systemctl stop collector; appliance audit forward secret hook --remove", check=False)
 
