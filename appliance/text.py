@@ -8,7 +8,9 @@ def inert(value: object) -> str:
 
 
 def inert_lines(text: str) -> str:
-    return "".join(f"{inert(line.expandtabs())}\n" for line in text.splitlines())
+    """Only a line feed ends a line, as in git, so a file cannot fake a line of a diff."""
+    lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
+    return "".join(f"{inert(line.expandtabs())}\n" for line in lines)
 
 
 def inert_json(line: bytes) -> bytes:

@@ -193,7 +193,7 @@ def test_the_record_is_searched_charted_and_exported_with_its_checkpoint(lab, br
     expect(page.locator(".rank", has_text="allowed.test")).to_contain_text(re.compile(r"2\.8\d MB"))
     expect(page.locator(".rank", has_text="charted.unlisted.test")).to_be_visible()
 
-    page.get_by_role("link", name="Audit").click()
+    page.get_by_role("link", name="Audit", exact=True).click()
     page.get_by_label("Since").fill("last tuesday")
     press(page, "Search")
     expect(page.get_by_role("alert")).to_contain_text("is not a time")

@@ -2,6 +2,7 @@
 
 import platform
 import subprocess
+import tempfile
 from pathlib import Path
 
 from tests.lab import cache
@@ -12,12 +13,12 @@ NODE = f"node-linux-{'arm64' if platform.machine() == 'aarch64' else 'x64'}"
 
 
 def _build(directory):
-    call("npm", "install", "--prefix", directory / "tools", "--ignore-scripts", CREATE, f"{NODE}@24")
-    node = directory / f"tools/node_modules/{NODE}/bin/node"
-    call(node, "tools/node_modules/.bin/create-vite", "app", "--template=vanilla", "--no-interactive", cwd=directory)
-    call("npm", "install", "--ignore-scripts", "--no-package-lock", "--force", cwd=directory / "app")
-    node.rename(directory / "node")
-    call("tar", "-c", "-f", "vite.tar", "app", "node", cwd=directory)
+    with tempfile.TemporaryDirectory(dir=directory) as folder:
+        call("npm", "install", "--prefix", "tools", "--ignore-scripts", CREATE, f"{NODE}@24", cwd=folder)
+        node = Path(folder, f"tools/node_modules/{NODE}/bin/node").rename(f"{folder}/node")
+        call(node, "tools/node_modules/.bin/create-vite", "app", "--template=vanilla", "--no-interactive", cwd=folder)
+        call("npm", "install", "--ignore-scripts", "--no-package-lock", "--force", cwd=f"{folder}/app")
+        call("tar", "-c", "-f", directory / "vite.tar", "app", "node", cwd=folder)
 
 
 def put_vite_app(workspace):

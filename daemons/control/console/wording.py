@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from appliance.audit.events import Event
 from appliance.policy.spend import in_dollars, to_nanos
-from appliance.text import inert
+from appliance.text import inert, inert_lines
 
 _SPANS = ((86400, "day"), (3600, "hour"), (60, "minute"))
 _COMMON_FIELDS = {"type", "session", "tunnel", "call", "member_id", *Event.__struct_fields__}
@@ -79,14 +79,12 @@ def segment(text: str) -> str:
 
 
 def diff(text: str) -> Markup:
-    """Only a line feed ends a line, as in git, so a file cannot fake a line of the diff."""
-
     def kind_of(line: str) -> str:
         return next((kind for starts, kind in _DIFF_KINDS if line.startswith(starts)), "same")
 
     return Markup().join(
-        Markup('<span class="{}">{}\n</span>').format(kind, "\n".join(inert(line.expandtabs(4)) for line in lines))
-        for kind, lines in groupby(text.removesuffix("\n").split("\n"), kind_of)
+        Markup('<span class="{}">{}</span>').format(kind, "".join(lines))
+        for kind, lines in groupby(inert_lines(text).splitlines(keepends=True), kind_of)
     )
 
 
