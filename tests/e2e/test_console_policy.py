@@ -91,7 +91,7 @@ def test_a_held_pushs_diff_stays_text_and_its_approval_lands_it(browser, team, p
     added = page.locator(".diff .added").last
     expect(added).to_contain_text(f"+{MARKUP}\n+if admin \\u202e\\u2066 then\\x1b[2J\\u2028-removed")
     expect(page.locator("main :is(img, script), .diff b")).to_have_count(0)
-    assert "then" not in people.auditor.get(page.url).body.decode()
+    assert "if admin" not in people.auditor.get(page.url).body.decode()
     press(page, "Allow this push")
     pushing.communicate(timeout=60)
     assert repo.refs()["refs/heads/main"] == repo.head()

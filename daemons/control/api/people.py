@@ -22,7 +22,7 @@ from daemons.control.api.common import (
     moment,
 )
 from daemons.control.directory import Member, Org
-from daemons.control.identity.accounts import Caller
+from daemons.control.identity.accounts import Account, Caller
 
 router = APIRouter(tags=["people"])
 
@@ -94,11 +94,14 @@ def _org_view(app: App, org: Org) -> OrgView:
 
 
 def _member_view(app: App, member: Member) -> MemberView:
-    account = app.context.accounts.of(member).own()
+    return _described(app.context.directory.org_of(member.org_id), member, app.context.accounts.of(member).own())
+
+
+def _described(org: Org, member: Member, account: Account) -> MemberView:
     by_password = "password and code" if account.totp_secret else "password"
     return MemberView(
         id=member.id,
-        org=app.context.directory.org_of(member.org_id).name,
+        org=org.name,
         email=member.email,
         name=member.name,
         role=member.role,
@@ -126,8 +129,11 @@ def remove_org(app: App, caller: Operator, org: OrgName) -> None:
 
 @router.get("/{org}/members")
 def list_members(app: App, _: Overseer, org: OrgName) -> list[MemberView]:
-    directory = app.context.directory
-    return [_member_view(app, member) for found in directory.orgs(org) for member in directory.members(found)]
+    directory, store = app.context.directory, app.context.store
+    with store.transaction():
+        accounts = {each.member_id: each for each in store.rows(Account, "SELECT * FROM accounts")}
+        members = [(found, member) for found in directory.orgs(org) for member in directory.members(found)]
+    return [_described(found, member, accounts[member.id]) for found, member in members]
 
 
 @router.post("/{org}/members", status_code=201)

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 
 from appliance.errors import Forbidden
 from appliance.policy.roles import SCOPES, Need
-from daemons.control.api import account, people
+from daemons.control.api import account, people, sso
 from daemons.control.api.common import InPerson, OrgName, Overseer
 from daemons.control.console.pages import Page
 from daemons.control.directory import ANY_ORG
@@ -19,7 +19,8 @@ router = APIRouter(include_in_schema=False)
 def members(page: Page, caller: Overseer, org: OrgName, q: str = "") -> Response:
     every, wanted = people.list_members(page.app, caller, org), q.strip().lower()
     matching = [each for each in every if wanted in f"{each.email} {each.name.lower()} {each.role}"]
-    return page.show("members", org, q=q, total=len(every), members=page.slice(matching))
+    provider = next(iter(sso.list_providers_of_identity(page.app, caller, page.arrival, org)), None)
+    return page.show("members", org, q=q, total=len(every), members=page.slice(matching), provider=provider)
 
 
 @router.get("/orgs/{org}/members/{email:path}")

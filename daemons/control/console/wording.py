@@ -1,5 +1,6 @@
 """How values read on a page."""
 
+import json
 import time
 from datetime import UTC, datetime
 from itertools import groupby
@@ -12,7 +13,7 @@ from appliance.policy.spend import in_dollars, to_nanos
 from appliance.text import inert, inert_lines
 
 _SPANS = ((86400, "day"), (3600, "hour"), (60, "minute"))
-_COMMON_FIELDS = {"type", "session", "tunnel", "call", "member_id", *Event.__struct_fields__}
+_COMMON_FIELDS = {"type", "session", "tunnel", "call", "member_id", "push", "request", *Event.__struct_fields__}
 _DIFF_KINDS = (
     (("== ", "diff --git ", "commit "), "file"),
     (("@@",), "hunk"),
@@ -67,10 +68,15 @@ def when(moment: datetime) -> Markup:
     return Markup('<time datetime="{}" title="{}">{}</time>').format(moment.isoformat(), exact, text)
 
 
+def field(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def gist(event: dict[str, object]) -> str:
     """An event's reason, or failing that its own fields."""
-    own = (f"{name} {value}" for name, value in event.items() if name not in _COMMON_FIELDS and value not in (None, ""))
-    return str(event.get("reason") or ", ".join(own))[:300]
+    own = ((name, field(value)) for name, value in event.items() if name not in _COMMON_FIELDS)
+    said = (f"{name}: {value}" for name, value in own if value not in ("", "null", "false", "[]"))
+    return str(event.get("reason") or " · ".join(said))[:300]
 
 
 def segment(text: str) -> str:
@@ -88,4 +94,4 @@ def diff(text: str) -> Markup:
     )
 
 
-FILTERS = {each.__name__: each for each in (prose, sentence, counted, size, dollars, when, gist, segment, diff)}
+FILTERS = {each.__name__: each for each in (prose, sentence, counted, size, dollars, when, field, gist, segment, diff)}

@@ -32,7 +32,8 @@ def _barred(page: Visit, caller: Caller, workspace_id: str, purpose: Purpose) ->
 def _resources(page: Visit, caller: Caller, org: str, names: list[str]) -> dict[str, activity.ResourceView]:
     """The page is of use without them, as while hostd restarts."""
     with suppress(ApplianceError):
-        return {each.workspace: each for each in activity.list_resources(page.app, caller, org, names)}
+        found = activity.list_resources(page.app, caller, org, names) if names else []
+        return {each.workspace: each for each in found}
     return {}
 
 

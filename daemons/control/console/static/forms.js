@@ -5,6 +5,7 @@
 //   next     where to go afterwards; `then` is the same, with {name} taken from the answer
 //   show     the answer's field to show once, under `note`
 //   done     what to say afterwards, followed by the answer's field `remark`; `final` says it in place of the form
+// A field with data-words is a list, and one with data-lines a list under OUTER.INNER. An empty optional one is left out.
 // A fieldset with data-needs appears when a refusal names that need. A ticked data-also box is one more request.
 
 import { refresh } from "./live.js";
@@ -92,7 +93,10 @@ async function fieldsOf(form) {
     else if (type === "file") fields[name] = await input.files[0].slice(0, 1 << 20).text();
     else if (!value.trim() && !input.required) continue;
     else if ("words" in input.dataset) fields[name] = value.split(/[\s,]+/).filter(Boolean);
-    else fields[name] = type === "number" ? Number(value) : value;
+    else if ("lines" in input.dataset) {
+      const [outer, inner] = name.split(".");
+      (fields[outer] ??= {})[inner] = value.split("\n").filter((line) => line.trim());
+    } else fields[name] = type === "number" ? Number(value) : value;
   }
   return fields;
 }
