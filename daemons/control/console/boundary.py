@@ -56,7 +56,7 @@ def _layers(app: Services, caller: Caller, org: Org, stated: policy.PolicyView) 
     rules = [rule.effect for rule in policy.list_rules(app, caller, org.name)]
     granted = len({each.repository for each in repos.list_grants(app, caller, org.name)})
     waiting, denying = len(approvals.visible_requests(app, caller, org.name)), values["egress.mode"] == "deny"
-    door = ["Signs in every request", f"File transfer is {on['file_transfer']}, attach is {on['attach.enabled']}"]
+    door = ["Authenticates every request", f"File transfer is {on['file_transfer']}, attach is {on['attach.enabled']}"]
     inside = [
         f"Unprivileged containers, {'with' if stated.traits['sudo'] == 'yes' else 'without'} sudo",
         "No credential inside" if stated.traits["github_token"] == "never" else "A read-only GitHub token inside",
@@ -74,7 +74,7 @@ def _layers(app: Services, caller: Caller, org: Org, stated: policy.PolicyView) 
             inside,
         ),
         "network": by_network("No route out", "A namespace of its own, with no uplink"),
-        "firewall": by_network("Dropping by default", "IPv4 and IPv6, with forged sources", "Read back every minute"),
+        "firewall": by_network("Dropping by default", "IPv4, IPv6 and forged sources", "Read back every minute"),
         "egress": unless_down(
             Layer("good" if denying else "warn", "Denying unlisted" if denying else "Only observing", egress),
             "dns",

@@ -18,6 +18,7 @@ def credentials(token_in_workspace: bool) -> dict[str, Custody]:
     """`token_in_workspace` is the one thing here that a profile changes."""
     mounted = {"workspace": "A read-only one for its own repositories, under this profile"}
     carried = dict.fromkeys(("network", "firewall", "egress"), "Only if a workspace sends its own to an allowed host")
+    carried |= dict.fromkeys(("door", "browser"), "Only if a workspace prints its own, or someone downloads that")
     return {
         "model-key": Custody(
             "Model provider key",

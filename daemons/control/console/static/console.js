@@ -1,6 +1,6 @@
 // What every page does: forms, live parts, dialogs and copying.
 
-import { submit, toast } from "./forms.js";
+import { say, submit, toast } from "./forms.js";
 import { keepLive, refresh } from "./live.js";
 
 async function copy(button) {
@@ -8,6 +8,13 @@ async function copy(button) {
   getSelection().selectAllChildren(code);
   await navigator.clipboard.writeText(code.textContent);
   toast("Copied.");
+}
+
+function dismiss(button) {
+  button.closest("dialog").close();
+  if (!button.form) return;
+  button.form.reset();
+  say(button.form);
 }
 
 document.addEventListener("submit", (event) => {
@@ -20,7 +27,7 @@ document.addEventListener("click", (event) => {
   const target = event.target.closest("[data-open], [data-close], [data-copy], [data-in-place]");
   if (!target) return;
   if ("open" in target.dataset) document.getElementById(target.dataset.open).showModal();
-  else if ("close" in target.dataset) target.closest("dialog").close();
+  else if ("close" in target.dataset) dismiss(target);
   else if ("copy" in target.dataset) copy(target);
   else if (!(event.ctrlKey || event.metaKey || event.shiftKey)) {
     event.preventDefault();

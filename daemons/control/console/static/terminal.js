@@ -92,6 +92,8 @@ async function retry(delay) {
   waitMs = Math.min(waitMs * 2, LONGEST_WAIT_MS);
   try {
     const { name, state } = await call("GET", workspace);
+    // This route says 422 to whoever may enter, and to anyone else why they may not.
+    if (socket) await call("GET", `${workspace}/stream`).catch((error) => error.status === 422 || Promise.reject(error));
     if (state !== "stopped") return connect();
     end(`${name} is stopped`, "Start it", () => call("POST", `${workspace}/start`).then(() => retry(0), refused));
   } catch (error) {
