@@ -6,7 +6,10 @@ from pathlib import Path
 from urllib.parse import parse_qs, quote, urljoin, urlsplit
 
 import pytest
+from playwright.sync_api import expect
 
+from tests.e2e.browsing import answer as answer_dialog
+from tests.e2e.browsing import press
 from tests.e2e.driving import Org
 from tests.e2e.web_driving import CONSOLE, PASSWORD, Person, operator_call
 from tests.lab import authority, cache, conda
@@ -93,6 +96,26 @@ def test_groups_decide_the_role_at_each_sign_in(org):
     assert [first.api("GET", "me")[key] for key in ("email", "role")] == ["ada@sso.test", "member"]
     refused = arrive(org, "1|ada@sso.test|sales")[1]
     assert refused.status == 403 and b"none of the groups" in refused.body and first.call("GET", "me").status == 401
+
+
+def test_a_browser_signs_in_by_the_button_and_an_operator_edits_the_groups(browser, org):
+    page, members = browser.window(), f"/orgs/{org.name}/members"
+    page.goto(members)
+    page.get_by_role("link", name="Continue with id.unlisted.test").click()
+    page.wait_for_url("**/interaction/*")
+    page.goto(f"{page.url}?login={quote('9|ops@sso.test|ops')}")
+    expect(page.get_by_role("row", name="ops@sso.test")).to_contain_text("single sign-on")
+
+    right, before = f"orgs/{org.name}/members/ops@sso.test/rights/operator", org.json("sso show")
+    operator_call(org.lab, "PUT", right, {"held": True})
+    page.reload()
+    for groups in (["audit", "Second Line"], ["audit"]):
+        press(page, "Change")
+        with page.expect_response(f"**{members}"):
+            answer_dialog(page, "Save", {"Groups of auditors": "\n".join(groups) + "\n"})
+        assert operator_call(org.lab, "GET", f"orgs/{org.name}/sso")[0]["groups"]["auditor"] == groups
+    operator_call(org.lab, "PUT", right, {"held": False})
+    assert org.json("sso show") == before
 
 
 def test_an_address_alone_takes_no_account(org):
