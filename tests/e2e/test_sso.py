@@ -151,7 +151,7 @@ def test_mistakes_in_the_settings_are_named_and_the_secret_goes_nowhere(org):
     for issuer, said in (("http://id.unlisted.test", "starts with https"), ("https://unlisted.test", "has status 404")):
         assert said in org.cli(f"sso set {issuer} --client-id x", check=False).stderr
     org.cli("credential set sso", stdin=b"LABSECRET-wrong")
-    assert b"credential `sso`" in arrive(org, "8|ed@sso.test|dev")[1].body
+    assert b"credential <code>sso</code>" in arrive(org, "8|ed@sso.test|dev")[1].body
     org.cli("credential set sso", stdin=SECRET)
     org.cli(f"sso set {ISSUER} --client-id appliance")
     assert b"not a member" in arrive(org, "8|ed@sso.test|dev")[1].body
