@@ -6,7 +6,6 @@ import time
 from statistics import median
 
 from tests.bench.families.audit import MILLION, filled
-
 from tests.bench.measuring import Result, alternate
 from tests.e2e.web_driving import CONSOLE, Person, operator_call, secured
 
