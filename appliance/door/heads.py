@@ -114,8 +114,7 @@ def from_workspace(headers: Headers, place: Place, csp: str) -> bytes:
             if not value:
                 continue
         lines.append(b"%s: %s\r\n" % (name, value))
-    if csp:
-        lines.append(b"content-security-policy: %s\r\n" % csp.encode())
+    lines.append(b"content-security-policy: %s\r\n" % csp.encode())
     return b"".join(lines)
 
 

@@ -1,7 +1,7 @@
 """The origins behind the front door: the console's, and one for each editor and each preview."""
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 TOKEN_PREFIX = "apl_"
 COOKIE_PREFIX = "__Host-appliance"
@@ -32,6 +32,10 @@ class Site(NamedTuple):
     @property
     def label(self) -> str:
         return f"{self.port or 'code'}-{self.workspace_id.removeprefix('ws_')}"
+
+    @property
+    def purpose(self) -> Literal["editor", "preview"]:
+        return "editor" if self.port == EDITOR else "preview"
 
     def origin(self, console: str) -> str:
         return console.replace("://", f"://{self.label}.", 1)

@@ -21,8 +21,10 @@ def for_editor(csp: str) -> str:
 def content_security_policy(
     rules: Iterable[Rule], policy: EgressPolicy, subject: Subject, brokered: Iterable[str], now: float
 ) -> str:
+    """It ends with its `report-uri`."""
     if subject.mode == "observe":
-        return ""
+        # One that blocks nothing: with none at all, a page from the browser's cache would keep its last.
+        return f"report-uri {REPORT_PATH}"
     scopes = ("", subject.member_id, subject.workspace_id)
     own = [rule for rule in rules if rule.scope in scopes and (rule.expires is None or rule.expires > now)]
     # A CSP has no exceptions, so a wildcard with a blocked host below it cannot be listed.

@@ -43,7 +43,7 @@ class Admission(Message):
     workspace: str
     file_transfer: bool
     csp: str = ""
-    """For a preview or an editor. Empty where egress is only observed."""
+    """For a preview or an editor."""
 
 
 class Admit(Message):
@@ -101,6 +101,8 @@ class ProviderSaid(Message):
 
 class StartEditor(Message):
     ticket: Ticket
+    console: str
+    """Its origin, as the visitor reaches it."""
 
 
 Verb = Admit | Redeem | Recheck | Blocked | StartEditor

@@ -6,6 +6,7 @@ import socket
 from typing import Any
 
 import uvicorn
+from anyio import to_thread
 
 from appliance import paths
 from appliance.audit.room import allocate
@@ -21,6 +22,7 @@ from daemons.control.store import Store
 
 RECONCILE_SECONDS = 1
 RESERVE_BYTES = 16 << 20
+REQUEST_THREADS = 400
 KEEP_ALIVE_SECONDS = 3600
 """Longer than the front door keeps an idle connection, so that a request never crosses our closing of it."""
 
@@ -79,6 +81,7 @@ async def main() -> None:
     # Opened first, so that callers queue while the rest starts.
     operator_socket = listen(paths.OPERATOR_SOCKET, 0o600)
     web_socket = FrontDoorsListener(fileno=listen(paths.WEB_SOCKET, 0o666).detach())
+    to_thread.current_default_thread_limiter().total_tokens = REQUEST_THREADS
     services = assemble()
     feeding = asyncio.create_task(feed_while_responsive(services))
     config = uvicorn.Config(

@@ -2,12 +2,13 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
 from twisted.internet.defer import DeferredSemaphore
 
-from appliance.errors import Unauthenticated, Unavailable
+from appliance.errors import Throttled, Unauthenticated, Unavailable
 from appliance.wire import door
 from appliance.wire.codec import Message
 from appliance.wire.policy import TRUST_SECONDS
@@ -15,6 +16,8 @@ from appliance.wire.policy import TRUST_SECONDS
 log = logging.getLogger(__name__)
 
 UNUSED_SECONDS = 600
+MOST_FOR_ONE = 256
+"""Each is decided again before a change of policy is confirmed."""
 _ENDED = "your session has ended; sign in again"
 _UNCONFIRMED = "the front door has no current policy; an operator can see why with `sudo appliance status`"
 
@@ -40,6 +43,10 @@ class Held:
         self.used = time.monotonic()
 
 
+def _person(admission: door.Admission) -> tuple[str, str]:
+    return admission.org.id, admission.actor
+
+
 class Admissions:
     def __init__(self, ask_control: Callable[[Message, Any], Awaitable[Any]]) -> None:
         self.revision = 0
@@ -47,6 +54,7 @@ class Admissions:
         self._trusted_until = float("-inf")
         self._held: dict[door.Ticket, Held] = {}
         self._by_secret: dict[tuple[bytes, str], Held] = {}
+        self._by_person = Counter[tuple[str, str]]()
         # Strangers' cookies must not crowd out a recheck.
         self._asking = DeferredSemaphore(4)
 
@@ -76,11 +84,20 @@ class Admissions:
             admission = verdict
         if time.monotonic() > self._trusted_until:
             raise Unavailable(_UNCONFIRMED)
-        return self._held.setdefault(admission.ticket, Held(admission))
+        if admission.ticket not in self._held:
+            person = _person(admission)
+            if self._by_person[person] >= MOST_FOR_ONE:
+                self._drop_unused(lambda held: _person(held.admission) == person)
+            if self._by_person[person] >= MOST_FOR_ONE:
+                raise Throttled(f"you have {MOST_FOR_ONE} previews, editors and workspaces open; close some first")
+            self._held[admission.ticket] = Held(admission)
+            self._by_person[person] += 1
+        return self._held[admission.ticket]
 
     async def revise(self, revision: int) -> None:
         """Return once nothing is open that this revision does not allow."""
         self.revision = revision
+        self._drop_unused(lambda held: held.admission.revision < revision)
         if stale := [held for held in self._held.values() if held.admission.revision < revision]:
             rechecked = await self._ask(door.Recheck([held.admission.ticket for held in stale]), door.Rechecked)
             for held, verdict in zip(stale, rechecked.verdicts, strict=True):
@@ -91,6 +108,11 @@ class Admissions:
                     for hear in list(held.on_revised.values()):
                         hear()
 
+    def _drop_unused(self, chosen: Callable[[Held], bool]) -> None:
+        """They are asked for again if they are needed."""
+        for held in [held for held in self._held.values() if not held.holders and chosen(held)]:
+            self._drop(held, "")
+
     def drop_all(self, reason: str) -> None:
         for held in list(self._held.values()):
             self._drop(held, reason)
@@ -98,6 +120,7 @@ class Admissions:
     def _drop(self, held: Held, reason: str) -> None:
         if self._held.get(held.admission.ticket) is held:
             del self._held[held.admission.ticket]
+            self._by_person[_person(held.admission)] -= 1
             for key in held.secrets:
                 self._by_secret.pop(key, None)
         for holder in list(held.holders):

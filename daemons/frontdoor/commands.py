@@ -170,7 +170,7 @@ class Command:
             self._untold += len(message)
             if self._input.write(message):
                 self._tell_taken()
-            if len(self._input.wire.unsent) > stream.INPUT_WINDOW and self._websocket:
+            if self._input.backlog > stream.INPUT_WINDOW and self._websocket:
                 self._websocket.stream.pause()
         elif self._terminal < 0:
             self._input.when_sent(self._close_input)

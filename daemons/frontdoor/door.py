@@ -56,7 +56,8 @@ class Door:
         self.console, self.sites = Console(self), Sites(self)
         self.large_heads: set[Visitor] = set()
         self._capacity = capacity
-        self._visitors: dict[Visitor, None] = {}
+        self._visitors: set[Visitor] = set()
+        self._by_address: dict[str, dict[Visitor, None]] = {}
         self._silent: dict[Visitor, str] = {}
         self._silent_by_address: Counter[str] = Counter()
         self._listeners: list[tuple[Any, socket.socket]] = []
@@ -96,22 +97,21 @@ class Door:
             peer, context = plain_address(peer), self.certificates.first
             trusted, place = self.front_end.includes(peer), neighbourhood(peer)
             crowding = self._silent_by_address[place] >= MOST_SILENT_PER_ADDRESS and not trusted
-            if context is None or crowding or not self._make_room():
+            if context is None or crowding:
                 connection.close()
                 continue
+            self._make_room()
             wire = TlsWire(connection, context, None, READ_BYTES) if encrypted else None
             visitor = Visitor(self, Stream(self.poller, connection, wire), peer, encrypted, trusted)
-            self._visitors[visitor], self._silent[visitor] = None, place
+            self._visitors.add(visitor)
+            self._by_address.setdefault(place, {})[visitor], self._silent[visitor] = None, place
             self._silent_by_address[place] += 1
 
-    def _make_room(self) -> bool:
-        """At capacity, the oldest connection that is in no workspace makes way."""
+    def _make_room(self) -> None:
+        """At capacity, the address that has most connections loses its oldest, one in no workspace if it has such."""
         if len(self._visitors) >= self._capacity:
-            idle = next(iter(self._silent), None) or next((each for each in self._visitors if not each.held), None)
-            if idle is None:
-                return False
-            idle.close()
-        return True
+            most = max(self._by_address.values(), key=len)
+            next((each for each in most if not each.held), next(iter(most))).cut("")
 
     def headed(self, visitor: Visitor) -> None:
         self.large_heads.discard(visitor)
@@ -122,7 +122,11 @@ class Door:
 
     def departed(self, visitor: Visitor) -> None:
         self.headed(visitor)
-        self._visitors.pop(visitor, None)
+        if visitor in self._visitors:
+            self._visitors.remove(visitor)
+            del self._by_address[visitor.place][visitor]
+            if not self._by_address[visitor.place]:
+                del self._by_address[visitor.place]
 
     def tick(self) -> None:
         self.admissions.tick()

@@ -9,8 +9,6 @@ from secrets import token_urlsafe
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import parse_qs, urlencode
 
-import msgspec
-
 from appliance.door import heads
 from appliance.door.cookies import only_cookie, set_cookie
 from appliance.door.origins import EDITOR, ENTER_PATH, NONCE_COOKIE, OWN_PATHS, PASS_COOKIE, REPORT_PATH, Site
@@ -21,6 +19,7 @@ from appliance.wire import door, hostd
 from daemons.frontdoor import asking, replies
 from daemons.frontdoor.admissions import Held
 from daemons.frontdoor.exchange import Exchange
+from daemons.frontdoor.reports import Reports
 from daemons.frontdoor.streams import Stream
 from daemons.frontdoor.visitor import Visitor
 
@@ -29,17 +28,7 @@ if TYPE_CHECKING:
 
 NONCE_SECONDS = 3600
 _UNKNOWN_SECRETS = Limit(200, 0.05)
-_REPORTS = Limit(50, 2)
-_SAME_REPORT = Limit(1, 5)
 _OWN_PATHS, _ENTER, _REPORT = OWN_PATHS.encode(), f"{ENTER_PATH}?".encode(), REPORT_PATH.encode()
-
-
-class _Violation(msgspec.Struct):
-    blocked: str = msgspec.field(name="blocked-uri")
-
-
-class _Report(msgspec.Struct):
-    violation: _Violation = msgspec.field(name="csp-report")
 
 
 class _Origin(NamedTuple):
@@ -58,6 +47,7 @@ class Sites:
         self._door = door
         self._admissions = door.admissions
         self._throttle = Throttle()
+        self._reports = Reports(door.admissions)
 
     def server(self, site: Site, authority: bytes, console: bytes) -> Callable[[Visitor], None]:
         return partial(self._serve, _Origin(site, site.label, heads.Place(authority, site.port), console))
@@ -65,7 +55,9 @@ class Sites:
     def _serve(self, origin: _Origin, visitor: Visitor) -> None:
         request = visitor.request
         token = heads.our_token(request.named)
-        if not token and heads.comes_from_elsewhere(request.method, request.named, origin.place.origin):
+        if request.target.startswith(_REPORT):
+            self._reports.serve(visitor, origin.site)
+        elif not token and heads.comes_from_elsewhere(request.method, request.named, origin.place.origin):
             visitor.refuse(403, f"this request did not come from a page of {origin.place.origin.decode()}")
         elif request.target.startswith(_ENTER):
             visitor.meanwhile(self._redeem(origin, visitor))
@@ -118,7 +110,7 @@ class Sites:
         if not visitor.stream.open:
             return
         if request.target.startswith(_OWN_PATHS):
-            self._own_path(visitor, held)
+            visitor.refuse(404, f"paths below {OWN_PATHS} are the appliance's own")
         elif origin.site.port == EDITOR and request.target.partition(b"?")[0] == b"/" and not request.websocket:
             visitor.meanwhile(self._open_editor(origin, visitor, held))
         elif upstream := visitor.kept(origin.site):
@@ -127,8 +119,17 @@ class Sites:
             visitor.meanwhile(self._dial(origin, visitor, held))
 
     async def _open_editor(self, origin: _Origin, visitor: Visitor, held: Held) -> None:
-        await asking.ask(self._door.reactor, self._door.control, door.StartEditor(held.admission.ticket), hostd.Done)
+        await self._start_editor(origin, held)
         await self._dial(origin, visitor, held)
+
+    async def _start_editor(self, origin: _Origin, held: Held) -> None:
+        verb = door.StartEditor(held.admission.ticket, f"https://{origin.console.decode()}")
+        await asking.ask(self._door.reactor, self._door.control, verb, hostd.Done)
+
+    def _restart_editor_without_transfer(self, origin: _Origin, visitor: Visitor, held: Held) -> None:
+        if not held.admission.file_transfer:
+            del held.on_revised[visitor]
+            visitor.meanwhile(self._start_editor(origin, held))
 
     async def _dial(self, origin: _Origin, visitor: Visitor, held: Held) -> None:
         workspace_id, port = origin.site
@@ -148,21 +149,13 @@ class Sites:
     ) -> None:
         request, place = visitor.request, origin.place
         headers = heads.to_workspace(request.headers, request.named, place, request.websocket)
-        Exchange(visitor, upstream, headers, lambda said: heads.from_workspace(said, place, held.admission.csp), again)
-
-    def _own_path(self, visitor: Visitor, held: Held) -> None:
-        if (visitor.request.method, visitor.request.target) == (b"POST", _REPORT):
-            visitor.gather_body(lambda body: visitor.meanwhile(self._report(visitor, held.admission.ticket, body)))
-        else:
-            visitor.refuse(404, f"paths below {OWN_PATHS} are the appliance's own")
-
-    async def _report(self, visitor: Visitor, ticket: door.Ticket, body: bytes) -> None:
-        try:
-            scheme, _, place, *_ = msgspec.json.decode(body, type=_Report).violation.blocked[:300].split("/")
-        except ValueError:
-            scheme = place = ""
-        if place and not self._throttle.charge(
-            [(_REPORTS, ticket.workspace_id), (_SAME_REPORT, (ticket.workspace_id, place))]
-        ):
-            await self._admissions.ask(door.Blocked(ticket, f"{scheme}//{place}"), hostd.Done)
-        visitor.answer(200, b"")
+        query = self._reports.query(held.admission.ticket)
+        if request.websocket and place.port == EDITOR and held.admission.file_transfer:
+            held.on_revised[visitor] = partial(self._restart_editor_without_transfer, origin, visitor, held)
+        Exchange(
+            visitor,
+            upstream,
+            headers,
+            lambda said: heads.from_workspace(said, place, held.admission.csp + query),
+            again,
+        )

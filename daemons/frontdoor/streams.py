@@ -29,11 +29,24 @@ class Stream:
         self.open = True
         self._endpoint = Endpoint(poller, connection)
         self._endpoint.on_broken = self._break
-        self._ended = False
+        self._ended = self._backed_up = False
+        self._queued = bytearray()
+        self._unread = b""
+
+    @property
+    def backlog(self) -> int:
+        return len(self.wire.unsent) + len(self._queued)
+
+    def put_back(self, data: bytes) -> None:
+        """What there was no time for. It is read again after others have had their turn."""
+        self._unread = data
+        self._endpoint.when_writable(self._writable)
 
     def resume(self) -> None:
         if not self._ended:
             self._endpoint.when_readable(self.read)
+            if self._unread:
+                self._endpoint.when_writable(self._writable)
 
     def pause(self) -> None:
         self._endpoint.on_readable = None
@@ -41,14 +54,14 @@ class Stream:
     def read(self) -> bool:
         """Return whether there was anything."""
         try:
-            data = self.wire.read()
+            data, self._unread = self._unread or self.wire.read(), b""
         except OSError:
             # A failed handshake leaves an alert, which tells the client why.
             with suppress(OSError):
                 self.wire.flush()
             self._break()
             return False
-        if self.wire.unsent and not self._endpoint.on_writable:
+        if self.wire.unsent and not self._backed_up:
             self._flush()
         if data:
             self.on_data(data)
@@ -71,25 +84,32 @@ class Stream:
         """Return whether all is sent. If not, `on_drained` is called once it is."""
         if not self.open:
             return True
-        try:
-            self.wire.write(*parts)
-        except OSError:
-            return True
-        return not self._endpoint.on_writable and self._flush()
+        if self._backed_up:
+            # The wire would copy all that it holds for each write.
+            self._queued += b"".join(parts)
+            return False
+        return self._flush(*parts)
 
-    def _flush(self) -> bool:
+    def _flush(self, *parts: bytes | memoryview) -> bool:
         try:
+            if parts:
+                self.wire.write(*parts)
             self.wire.flush()
         except OSError:
             # Reading tells of it, after whatever the peer said before it went.
             self.wire.unsent = memoryview(b"")
-        if self.wire.unsent:
+        self._backed_up = bool(self.wire.unsent)
+        if self._backed_up:
             self._endpoint.when_writable(self._writable)
-        return not self.wire.unsent
+        return not self._backed_up
 
     def _writable(self) -> None:
-        if self._flush():
-            self.on_drained()
+        if self._backed_up and self._flush():
+            queued, self._queued = self._queued, bytearray()
+            if self._flush(memoryview(queued)):
+                self.on_drained()
+        if self._unread and self._endpoint.on_readable:
+            self.read()
 
     def when_sent(self, then: Callable[[], object]) -> None:
         if self.wire.unsent and self.open:

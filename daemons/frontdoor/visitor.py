@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from twisted.internet.defer import Deferred
 
+from appliance.door.throttle import neighbourhood
 from appliance.errors import ApplianceError
 from daemons.frontdoor import replies
 from daemons.frontdoor.admissions import Held
@@ -34,6 +35,7 @@ MOST_LARGE_HEADS = 16
 class Visitor:
     def __init__(self, door: "Door", stream: Stream, peer: str, encrypted: bool, from_front_end: bool) -> None:
         self.door, self.stream, self.peer = door, stream, peer
+        self.place = neighbourhood(peer)
         self.encrypted, self.from_front_end = encrypted, from_front_end
         self.request = Request()
         self.exchange: Exchange | None = None
@@ -202,7 +204,8 @@ class Visitor:
         """Close once the client has had all that was written."""
 
         def linger() -> None:
-            self.deadline = monotonic() + LINGER_SECONDS
+            # One that was admitted may read slowly, and after a close its next ping would cost it the rest.
+            self.deadline = math.inf if self.held else monotonic() + LINGER_SECONDS
             self.stream.shut()
 
         self._closing, self.deadline = True, math.inf if self.held else monotonic() + IDLE_SECONDS

@@ -18,6 +18,8 @@ from daemons.frontdoor.visitor import Visitor
 PING_SECONDS = 25
 """Proxies on the way drop a connection that is silent for long."""
 MOST_UNSENT = 16 << 20
+FRAMES_PER_TURN = 100
+_SLICE_BYTES = 1 << 15
 
 
 def check_handshake(request: Request) -> None:
@@ -43,7 +45,7 @@ class WebSocket:
         self.address = visitor.door.client_of(visitor)
         self._visitor = visitor
         self._protocol = Protocol(Side.SERVER, state=State.OPEN, max_size=LARGEST_FRAME)
-        self._fragments: list[Frame] = []
+        self._fragments, self._in_text = bytearray(), False
         self._pinging = self.door.reactor.callLater(PING_SECONDS, self._ping)
         self._early = visitor.upgrade()
         visitor.hold(held)
@@ -62,25 +64,30 @@ class WebSocket:
                 self._take(self._early)
 
     def _take(self, data: bytes) -> None:
-        self._protocol.receive_data(data)
-        for frame in self._protocol.events_received():
-            assert isinstance(frame, Frame)
-            if self.open and frame.opcode in (Opcode.TEXT, Opcode.BINARY, Opcode.CONT):
-                self._gather(frame)
+        frames = 0
+        for start in range(0, len(data), _SLICE_BYTES):
+            if frames > FRAMES_PER_TURN:
+                self.stream.put_back(data[start:])
+                break
+            self._protocol.receive_data(data[start : start + _SLICE_BYTES])
+            for frame in self._protocol.events_received():
+                assert isinstance(frame, Frame)
+                frames += 1
+                if self.open and frame.opcode in (Opcode.TEXT, Opcode.BINARY, Opcode.CONT):
+                    self._gather(frame)
         self._flush()
         if self._protocol.state is not State.OPEN:
             self.close()
-        elif len(self.stream.wire.unsent) > MOST_UNSENT:
+        elif self.stream.backlog > MOST_UNSENT:
             self._visitor.cut("")
 
     def _gather(self, frame: Frame) -> None:
-        if frame.data or frame.fin or not self._fragments:
-            self._fragments.append(frame)
+        self._in_text = self._in_text if frame.opcode is Opcode.CONT else frame.opcode is Opcode.TEXT
         if frame.fin:
-            frames, self._fragments = self._fragments, []
-            (self.on_text if frames[0].opcode is Opcode.TEXT else self.on_binary)(
-                b"".join(each.data for each in frames)
-            )
+            message, self._fragments = b"".join((self._fragments, frame.data)), bytearray()
+            (self.on_text if self._in_text else self.on_binary)(message)
+        else:
+            self._fragments += frame.data
 
     def _flush(self) -> bool:
         return self.stream.write(*self._protocol.data_to_send())

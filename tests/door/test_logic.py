@@ -44,7 +44,7 @@ def test_a_csp_lists_what_is_allowed_within_its_size():
     many = [Rule(f"host{number}.test", None, "allow", "the organisation") for number in range(10_000)]
     written = csp([*many, Rule("mine.test", 8443, "allow", "", "ws"), Rule("*.openai.com", None, "allow", "", "ws")])
     assert " https://mine.test:8443 " in written and " wss://host1.test " in written and "openai" not in written
-    assert len(written) < 2 * MOST_SOURCE_BYTES and csp(many, "observe") == ""
+    assert len(written) < 2 * MOST_SOURCE_BYTES and "src" not in csp(many, "observe")
 
 
 @given(st.text() | st.text("/\\\t\n.@:ex"))

@@ -6,6 +6,7 @@ import os
 import socket
 import threading
 import time
+from contextlib import ExitStack
 from hashlib import sha256
 from pathlib import Path
 from types import SimpleNamespace
@@ -176,14 +177,16 @@ def test_what_a_csp_blocks_is_a_refusal_like_any_other(door):
         return door.owner.get(door.url).headers["Content-Security-Policy"]
 
     report = json.dumps({"csp-report": {"blocked-uri": "https://cdn.unlisted.test/lib.js?secret=1"}})
-    assert door.owner.request("POST", f"{door.url}.appliance/blocked", report).status == 200
+    to = door.url.rstrip("/") + csp().rpartition("report-uri ")[2]
+    # Firefox sends no cookie with it.
+    assert [Person(door.org.lab).request("POST", url, report).status for url in (to + "0", to)] == [403, 200]
     assert "secret" not in str(door.org.event("egress.refuse", host="cdn.unlisted.test", workspace="site"))
     assert "a browser blocked" in door.workspace.run("appliance why").stdout and "cdn.unlisted.test" not in csp()
     (request,) = door.admin.api("GET", "orgs/-/approvals")
     door.admin.api("POST", f"orgs/-/approvals/{request['id']}/allow", {})
     assert " https://cdn.unlisted.test " in csp()
     door.org.cli("policy set egress.mode observe")
-    assert csp() is None
+    assert csp().startswith("report-uri ")
     door.org.cli("policy unset egress.mode")
 
 
@@ -249,6 +252,35 @@ def test_a_slow_reader_costs_no_memory(lab, door):
         time.sleep(1)
         assert memory() - before < 30_000
         assert all(reply.read(1 << 20) == bytes([number]) * (1 << 20) for number in range(200))
+
+
+def test_many_small_messages_all_arrive(door):
+    with door.owner.stream(door.workspace) as websocket:
+        start(websocket, "sh", "-c", "sleep 0.2; wc -c; head -c 500000 /dev/zero")
+        for _ in range(20_000):
+            websocket.send(b"x")
+        websocket.send(b"")
+        said, _, end = outcome(websocket)
+    assert (said, end["status"]) == (b"20000\n" + bytes(500_000), 0)
+
+
+def test_one_member_cannot_take_up_control(door):
+    many = {"command": [0] * 1_000_000}
+    assert door.owner.call("POST", "orgs/-/workspaces/site/exec", many).status == 413
+    assert len(door.owner.call("POST", "orgs/-/workspaces/site/exec", {"command": [0] * 5000}).body) < 1100
+    text = {"command": ["wc", "-c"], "stdin": '\\", [{' * 100_000}
+    assert door.owner.api("POST", "orgs/-/workspaces/site/exec", text)["stdout"] == "600000\n"
+
+    greedy = Person.signed_in(door.org.lab, OWNER)
+    headers = "".join(f"{name}: {value}\r\n" for name, value in greedy.headers_for(CONSOLE, True).items())
+    unfinished = f"POST /v1/tokens HTTP/1.1\r\nHost: appliance.test\r\n{headers}Content-Length: 9\r\n\r\n{{"
+    with ExitStack() as stack:
+        for _ in range(32):
+            stack.enter_context(secured(door.org.lab)).sendall(unfinished.encode())
+        eventually(lambda: door.owner.call("PUT", "me/name", {"name": "O"}).status == 429)
+        assert door.admin.call("PUT", "me/name", {"name": "A"}).status == 204
+        door.owner.api("DELETE", f"sessions/{greedy.api('GET', 'me')['session']}")
+    eventually(lambda: door.owner.call("PUT", "me/name", {"name": "O"}).status == 204)
 
 
 def test_the_edges_of_the_door(lab, door):
@@ -357,6 +389,26 @@ def test_revoking_a_session_ends_what_it_has_open(lab, door):
     eventually(lambda: not door.workspace.run("pgrep -f '^sleep 6[12]'", check=False).stdout, 2)
     with spared:
         assert spared.read(100) == b"drip\n" * 20 and door.workspace.run("cat work").stdout == "kept\n"
+
+
+def test_revoking_a_session_cuts_its_holders_git_and_model_calls(lab, door):
+    door.org.cli("credential set anthropic", stdin=b"sk-ant-LABSECRET-door")
+    asked = {
+        "model": "claude-haiku-4-5",
+        "max_tokens": 9,
+        "stream": True,
+        "messages": [{"role": "user", "content": "lab:pause=60"}],
+    }
+    model = f"curl -sSN -H x-api-key:$ANTHROPIC_API_KEY $ANTHROPIC_BASE_URL/v1/messages --json '{json.dumps(asked)}'"
+    git = "exec 3<>/dev/tcp/127.0.0.1/61001; printf 'GET / HTTP/1.1\\r\\n' >&3; sleep 0.2; echo open; cat <&3"
+    leaving, revoked = (Person.signed_in(lab, OWNER) for _ in range(2))
+    with door.workspace.spawn(model) as calling, door.workspace.spawn(git) as fetching:
+        assert calling.stdout.readline().startswith(b"event:") and fetching.stdout.readline() == b"open\n"
+        leaving.api("POST", "sign-out")
+        assert calling.poll() is fetching.poll() is None
+        door.admin.api("DELETE", f"sessions/{revoked.api('GET', 'me')['session']}")
+        fetching.communicate(timeout=2)
+        assert b"revoked" in calling.communicate(timeout=2)[0]
 
 
 def test_a_token_is_cut_when_it_expires(lab, door):

@@ -86,7 +86,9 @@ def _described(error: Exception) -> tuple[int, str]:
         return error.status_code, error.detail
     if isinstance(error, RequestValidationError):
         # The input is left out: it may be a secret.
-        return 422, "; ".join(f"{'.'.join(map(str, found['loc']))}: {found['msg']}" for found in error.errors())
+        return 422, "; ".join(f"{'.'.join(map(str, found['loc']))}: {found['msg']}" for found in error.errors()[:5])[
+            :1000
+        ]
     if isinstance(error, UnicodeEncodeError):
         return 422, "the request holds text that is not valid Unicode"
     return 503, f"the state database failed: {error}"

@@ -15,7 +15,6 @@ from appliance.wire.door import HANDOVER_HEADER, Purpose
 from daemons.control.api.common import App, Arrival, Arrived, InPerson, OrgName, SignedIn, Worker, visible_workspace
 from daemons.control.directory import Workspace
 from daemons.control.identity.accounts import Caller
-from daemons.control.identity.entrances import purpose_of
 from daemons.control.services import Services
 
 router = APIRouter(tags=["workspaces"])
@@ -126,6 +125,6 @@ def enter_site(app: App, caller: InPerson, arrival: Arrived, to: str, state: str
     site = parse_label(to)
     if site is None:
         raise NotFound("there is no such workspace")
-    app.entrances.enter(caller, app.entrances.workspace(site.workspace_id), purpose_of(site), site.port)
+    app.entrances.enter(caller, app.entrances.workspace(site.workspace_id), site.purpose, site.port)
     code = app.entrances.code_for(caller, site, state, path)
     return RedirectResponse(f"{site.origin(arrival.origin)}{ENTER_PATH}?code={code}", 303)

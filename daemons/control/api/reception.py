@@ -1,5 +1,8 @@
 """What happens to every request before its route: finding its caller, checking its origin, and limiting its size."""
 
+import re
+from collections import Counter
+
 from anyio import CapacityLimiter, to_thread
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
@@ -9,14 +12,16 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from appliance import paths
 from appliance.door.cookies import only_cookie
 from appliance.door.origins import SESSION_COOKIE
-from appliance.errors import Forbidden, Unauthenticated
+from appliance.errors import Forbidden, Throttled, Unauthenticated
 from appliance.wire.door import CLIENT_HEADER, ORIGIN_HEADER, UPGRADE_HEADER
 from daemons.control.api.common import SAFE_METHODS, Arrival
+from daemons.control.api.sizes import LARGEST_BODY, LARGEST_STRANGERS_BODY, MOST_VALUES, require_few_values
 from daemons.control.identity.accounts import ROOT
 from daemons.control.services import Services
 
-LARGEST_BODY = 16 << 20
-LARGEST_STRANGERS_BODY = 16 << 10
+MOST_CHANGES_AT_ONCE = 32
+"""For one account, so that nobody fills the threads that a revocation needs."""
+_REVOKING = re.compile(r"/v1/(sign-out|sessions/.*|orgs/[^/]+/sessions)")
 STREAMED = "streamed"
 """A route that reads its body piece by piece sets this key of the scope, which lifts the limit."""
 
@@ -36,6 +41,7 @@ class Reception:
         self._app = app
         self._context = services.context
         self._threads = CapacityLimiter(4)
+        self._changing = Counter[str]()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def guarded(message: Message) -> None:
@@ -47,22 +53,21 @@ class Reception:
 
         try:
             arrival = scope["arrival"] = await self._arrival(scope)
-        except Forbidden as error:
+            account = arrival.caller.account if arrival.caller else None
+            changes = (arrival.upgrade or scope["method"] not in SAFE_METHODS) and not _REVOKING.fullmatch(
+                scope["path"]
+            )
+            charged = [account.id] if account and changes else []
+            if charged and self._changing[charged[0]] >= MOST_CHANGES_AT_ONCE:
+                raise Throttled(f"you have {MOST_CHANGES_AT_ONCE} requests under way; try again when some have ended")
+        except (Forbidden, Throttled) as error:
             await JSONResponse({"error": str(error)}, error.status)(scope, receive, guarded)
             return
-        limit, received = LARGEST_BODY if arrival.caller else LARGEST_STRANGERS_BODY, 0
-
-        async def counted() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            if received > limit and not scope.get(STREAMED):
-                if arrival.caller is None:
-                    raise HTTPException(Unauthenticated.status, arrival.stranger)
-                raise HTTPException(413, f"the request is over the limit of {limit >> 20} MB")
-            return message
-
-        await self._app(scope, counted, guarded)
+        self._changing.update(charged)
+        try:
+            await self._app(scope, _limited(scope, receive, arrival), guarded)
+        finally:
+            self._changing -= Counter(charged)
 
     async def _arrival(self, scope: Scope) -> Arrival:
         # Only root can open the one socket, and only the front door is accepted on the other.
@@ -81,6 +86,24 @@ class Reception:
         except Unauthenticated as error:
             return arrival._replace(stranger=str(error))
         return arrival._replace(caller=caller)
+
+
+def _limited(scope: Scope, receive: Receive, arrival: Arrival) -> Receive:
+    body = bytearray()
+
+    async def counted() -> Message:
+        message = await receive()
+        if not scope.get(STREAMED):
+            body.extend(message.get("body", b""))
+            if arrival.caller is None and len(body) > LARGEST_STRANGERS_BODY:
+                raise HTTPException(Unauthenticated.status, arrival.stranger)
+            if len(body) > LARGEST_BODY:
+                raise HTTPException(413, f"the request is over the limit of {LARGEST_BODY >> 20} MB")
+            if len(body) > MOST_VALUES and not message.get("more_body") and arrival.caller is not ROOT:
+                require_few_values(bytes(body))
+        return message
+
+    return counted
 
 
 def _check_origin(scope: Scope, headers: Headers, arrival: Arrival, by_cookie: bool) -> None:

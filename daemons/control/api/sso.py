@@ -1,6 +1,7 @@
 """Routes for single sign-on: its settings, and the two steps that a browser takes."""
 
 import hmac
+from collections import defaultdict
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
 
@@ -32,8 +33,8 @@ browser_router = APIRouter(include_in_schema=False)
 
 FLOW_SECONDS = 1800
 _BY_ADDRESS = Limit(200, 0.5)
-# A slow provider must hold up neither passwords nor anything else.
-_PROVIDER_THREADS = CapacityLimiter(8)
+# For each organisation, so that a slow provider holds up nobody else.
+_PROVIDER_THREADS = defaultdict[str, CapacityLimiter](lambda: CapacityLimiter(8))
 
 
 class NewProvider(Body):
@@ -128,13 +129,14 @@ def _flow(app: Services, arrival: Arrival, org: Org, settings: Settings, verifie
 
 @browser_router.get("/sso/start")
 async def start(app: App, _: Anyone, arrival: Arrived, via: str | None = None, next: str = "/") -> Response:
+    (org, settings), verifier = await to_thread.run_sync(app.sso.provider, via), new_secret()
+
     def work() -> Response:
-        (org, settings), verifier = app.sso.provider(via), new_secret()
         address = _flow(app, arrival, org, settings, verifier).address(_derived("state", org, verifier))
         kept = f"{verifier}.{quote(local_path(next), safe='/')}"
         return RedirectResponse(address, 303, {"set-cookie": set_cookie(SSO_COOKIE, kept[:3800], FLOW_SECONDS)})
 
-    return await to_thread.run_sync(work, limiter=_PROVIDER_THREADS)
+    return await to_thread.run_sync(work, limiter=_PROVIDER_THREADS[org.id])
 
 
 @browser_router.get("/sso/{via}/callback")
@@ -148,8 +150,9 @@ async def finish(
     code: str = "",
     error: str = "",
 ) -> Response:
+    org, settings = await to_thread.run_sync(app.sso.provider, via)
+
     def work() -> Response:
-        org, settings = app.sso.provider(via)
         verifier, _, path = only_cookie(request.headers.get("cookie", ""), SSO_COOKIE).partition(".")
         if not (verifier and hmac.compare_digest(state.encode(), _derived("state", org, verifier).encode())):
             raise Forbidden("this sign-in was begun in another browser or tab, or too long ago; sign in again")
@@ -161,4 +164,4 @@ async def finish(
         begin(app, request, response, who, "single sign-on", Client(kind="browser"))
         return response
 
-    return await to_thread.run_sync(work, limiter=_PROVIDER_THREADS)
+    return await to_thread.run_sync(work, limiter=_PROVIDER_THREADS[org.id])

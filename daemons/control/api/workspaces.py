@@ -25,7 +25,7 @@ router = APIRouter(tags=["workspaces"])
 LARGEST_OUTPUT = 16 << 20
 CLONE_SECONDS = 3600
 # Apart from the other routes' threads, so that slow commands cannot keep a revocation waiting.
-_COMMAND_THREADS = CapacityLimiter(64)
+_COMMAND_THREADS = CapacityLimiter(512)
 
 
 class NewWorkspace(Body):
@@ -111,7 +111,7 @@ async def create_workspace(app: App, caller: Worker, org: OrgName, body: NewWork
 
 
 def _create(app: App, caller: Caller, org: str, body: NewWorkspace) -> WorkspaceView:
-    name = parse_name(body.name, "workspace")
+    caller, name = app.context.accounts.afresh(caller), parse_name(body.name, "workspace")
     repository = None if body.repo is None else parse_repository(body.repo)
     found, owner = _home(app, caller, org, body.owner)
     workspace = app.workspaces.create(caller, found, name, owner)

@@ -41,11 +41,9 @@ class Desk:
                     return self._entrances.redeem(code, nonce, label)
                 case door.Recheck(tickets):
                     return door.Rechecked(list(map(self._verdict, tickets)))
-                case door.StartEditor(ticket):
+                case door.StartEditor(ticket, console):
                     admission = self._entrances.admission(ticket)
-                    editor.start(
-                        ticket.workspace_id, admission.actor, admission.file_transfer, self._context.config.origin
-                    )
+                    editor.start(ticket.workspace_id, admission.actor, admission.file_transfer, console)
                     return Done()
                 case door.Blocked(ticket, url):
                     self._blocked(ticket, url)
@@ -61,6 +59,7 @@ class Desk:
 
     def _blocked(self, ticket: door.Ticket, url: str) -> None:
         """The report is the page's own word, so it does no more than the workspace's own attempt would."""
+        self._entrances.admission(ticket)
         context, workspace = self._context, self._entrances.workspace(ticket.workspace_id)
         try:
             parts = urlsplit(url)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from appliance.addresses import BROKER_PORTS
 from appliance.audit.events.identity import PortShared, WorkspaceEntered
-from appliance.door.origins import EDITOR, TOKEN_PREFIX, Site, local_path, parse_label
+from appliance.door.origins import TOKEN_PREFIX, Site, local_path, parse_label
 from appliance.errors import Conflict, Forbidden, Invalid, NotFound, Unauthenticated
 from appliance.policy.csp import content_security_policy, for_editor
 from appliance.policy.egress import Subject
@@ -31,17 +31,15 @@ class _Coming(NamedTuple):
     path: str
 
 
-def purpose_of(site: Site) -> Purpose:
-    return "editor" if site.port == EDITOR else "preview"
-
-
 class Entrances:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._store = context.store
         self._directory = context.directory
         self._coming = Handoffs[_Coming](CODE_SECONDS)
-        self._csp = lru_cache(4096)(self._csp_in_revision)
+        self._terms = lru_cache(4096)(self._terms_in_revision)
+        self._scopes = lru_cache(64)(self._scopes_in_revision)
+        self._csp = lru_cache(1024)(self._csp_in_revision)
 
     def right(self, caller: Caller, workspace: Workspace, purpose: Purpose, port: int = 0) -> str:
         """By what right the caller goes in. Raises if there is none."""
@@ -88,6 +86,7 @@ class Entrances:
 
     def enter(self, caller: Caller, workspace: Workspace, purpose: Purpose, port: int = 0) -> str:
         """Decide, and record before anything is opened. Return the right."""
+        caller = self._context.accounts.afresh(caller)
         about = self._directory.about(workspace, caller.name) | {
             "session": caller.session.id if caller.session else None,
             "purpose": purpose,
@@ -120,17 +119,25 @@ class Entrances:
         revision = self._context.publisher.revision
         caller, workspace = self._context.accounts.by_session(ticket.session_id), self.workspace(ticket.workspace_id)
         self.right(caller, workspace, ticket.purpose, ticket.port)
-        org, policies = self._org(workspace), self._context.policies
-        members = dict.fromkeys([workspace.owner_id, self._membership(caller, workspace)])
-        transfers = all(policies.layers(org, each).effective("file_transfer").value == "true" for each in members)
-        csp = ""
-        if ticket.purpose in ("editor", "preview"):
-            csp = self._csp(org, policies.subject(org, self._directory.owner(workspace), workspace), revision)
-            csp = for_editor(csp) if ticket.purpose == "editor" else csp
+        org, transfers, csp = self._terms(workspace, self._membership(caller, workspace), revision)
+        csp = {"editor": for_editor(csp), "preview": csp}.get(ticket.purpose, "")
         expires = caller.session.expires if caller.session else math.inf
-        return Admission(
-            ticket, revision, expires, caller.name, hostd.Org(org.id, org.name), workspace.name, transfers, csp
-        )
+        return Admission(ticket, revision, expires, caller.name, org, workspace.name, transfers, csp)
+
+    def _terms_in_revision(
+        self, workspace: Workspace, member_id: str | None, revision: int
+    ) -> tuple[hostd.Org, bool, str]:
+        org, policies = self._org(workspace), self._context.policies
+        layers = [policies.layers(org, each) for each in dict.fromkeys([workspace.owner_id, member_id])]
+        transfers = all(each.effective("file_transfer").value == "true" for each in layers)
+        subject = Subject(mode=layers[0].effective("egress.mode").value)
+        # Most workspaces have no rules of their own, and so share one policy.
+        if self._scopes(org, revision) & {workspace.id, workspace.owner_id}:
+            subject = Subject(mode=subject.mode, workspace_id=workspace.id, member_id=workspace.owner_id or "")
+        return hostd.Org(org.id, org.name), transfers, self._csp(org, subject, revision)
+
+    def _scopes_in_revision(self, org: Org, _revision: int) -> set[str]:
+        return {rule.scope for rule in self._context.policies.compiled(org).rules}
 
     def _csp_in_revision(self, org: Org, subject: Subject, _revision: int) -> str:
         policies = self._context.policies
@@ -173,14 +180,14 @@ class Entrances:
             raise NotFound("there is no such workspace")
         if secret.startswith(TOKEN_PREFIX):
             caller = self._context.accounts.by_secret(secret)
-            self.enter(caller, self.workspace(site.workspace_id), purpose_of(site), site.port)
+            self.enter(caller, self.workspace(site.workspace_id), site.purpose, site.port)
             session_id = caller.session and caller.session.id
         else:
             statement = "SELECT session_id FROM passes WHERE hash = ? AND label = ?"
             session_id = self._store.value(statement, digest(secret), label)
         if not session_id:
             raise Unauthenticated("your session has ended; sign in again")
-        return self.admission(Ticket(session_id, site.workspace_id, purpose_of(site), site.port))
+        return self.admission(Ticket(session_id, site.workspace_id, site.purpose, site.port))
 
     def shared(self, workspace: Workspace) -> list[int]:
         statement = "SELECT port FROM shared_ports WHERE workspace_id = ? ORDER BY port"

@@ -107,5 +107,7 @@ def _require_may_make(maker: Caller, whose: Caller | None) -> None:
             raise Forbidden(f"{each.name} is suspended; `appliance member resume {each.name}` lifts that")
     if not (maker.administers if whose else maker.operator):
         raise Forbidden("only an admin makes links, and only an operator one that makes an operator")
+    if whose and maker.account and maker.account.id == whose.own().id:
+        raise Forbidden("a session alone cannot reset its own account; change your password under Account")
     if whose:
         maker.require_above(whose)

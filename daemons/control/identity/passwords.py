@@ -90,7 +90,9 @@ class Passwords:
         except VerificationError:
             return False
 
-    def _charges(self, account_id: str, source: Source) -> list[Charge]:
+    def _charges(self, email: str, account_id: str | None, source: Source) -> list[Charge]:
+        """A stranger's are counted by the address typed, so that they do not tell whether it is anyone's."""
+
         def knows(mark: str) -> bool:
             statement = "SELECT 1 FROM devices WHERE account_id = ? AND hash = ?"
             return bool(self._store.value(statement, account_id, digest(mark)))
@@ -98,8 +100,8 @@ class Passwords:
         if knows(f"device {source.device}"):
             return [(_BY_DEVICE, (account_id, source.device))]
         place = neighbourhood(source.address)
-        charges: list[Charge] = [(_BY_ADDRESS_AND_ACCOUNT, (account_id, place)), (_BY_ADDRESS, place)]
-        return charges if knows(f"address {place}") else [*charges, (_BY_STRANGERS, account_id)]
+        charges: list[Charge] = [(_BY_ADDRESS_AND_ACCOUNT, (email, place)), (_BY_ADDRESS, place)]
+        return charges if knows(f"address {place}") else [*charges, (_BY_STRANGERS, email)]
 
     def remember(self, who: Caller, source: Source) -> str:
         """Return the device's mark. One is kept for several accounts, and only if it was made here."""
@@ -130,7 +132,7 @@ class Passwords:
         found = [each for each in found if org is None or _place(each) == org.strip().lower()]
         matching, waits = [], []
         for who in found or [None]:  # type: ignore[list-item]
-            charges = self._charges(who.own().id if who else email, source)
+            charges = self._charges(email, who.own().id if who else None, source)
             if wait := self.throttle.charge(charges):
                 waits.append(wait)
             elif self._matches(who.own().password_hash if who else None, password):

@@ -96,7 +96,9 @@ class Sessions:
 
     def revoke(self, actor: Actor, whose: Caller, sessions: Sequence[Session]) -> None:
         """The brokers cannot tell which session began a call, so all of the member's that are under way are cut."""
-        self.drop(actor, whose, sessions, "revoked")
+        with self._store.transaction():
+            self.drop(actor, whose, sessions, "revoked")
+            self._store.execute("DELETE FROM links WHERE maker_id = ?", whose.own().id)
         if whose.member_id and sessions:
             for broker in BROKERS:
                 self._context.publisher.send(broker, HangUp(whose.member_id))

@@ -87,6 +87,7 @@ def test_a_reset_ends_every_session_token_and_second_factor(door):
 
 def test_an_admin_cannot_reach_past_their_own_rights_through_a_link(door):
     ann = door.join(ANN)
+    assert door.call(ann, "POST", f"orgs/-/members/{ANN}/link").status_code == 403
     early = door.call(ann, "POST", f"orgs/-/members/{BOB}/link").json()["link"]
     for right in ("operator", "enter"):
         door.app.rights.set(ROOT, door.account(BOB), right, True)
@@ -150,6 +151,13 @@ def test_an_unknown_address_is_answered_like_a_known_one(door):
         [door.sign_in(email, "wrong", "198.51.100.1").json() for _ in range(11)] for email in (CY, "x@a.test")
     )
     assert known == unknown and "x@a.test" not in repr(door.events("identity.signin"))
+
+
+def test_naming_a_wrong_organisation_tells_nothing_either(door):
+    door.join(CY)
+    for email in (CY, "x@a.test"):
+        tries = [door.sign_in(email, "wrong", "198.51.100.1", org=org).status_code for org in ["none"] * 10 + [None]]
+        assert tries == [401] * 10 + [429]
 
 
 def test_a_second_factor_is_needed_and_each_code_works_once(door):

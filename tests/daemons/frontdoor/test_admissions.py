@@ -4,11 +4,11 @@ import pytest
 from msgspec.structs import replace
 from twisted.internet.defer import Deferred
 
-from appliance.errors import Unauthenticated, Unavailable
+from appliance.errors import Throttled, Unauthenticated, Unavailable
 from appliance.wire import door
 from appliance.wire.hostd import Org
 from appliance.wire.policy import TRUST_SECONDS
-from daemons.frontdoor.admissions import Admissions
+from daemons.frontdoor.admissions import MOST_FOR_ONE, Admissions
 
 ADMISSION = door.Admission(door.Ticket("ses", "ws", "preview", 80), 1, float("inf"), "a", Org("o", "o"), "w", True)
 
@@ -43,6 +43,21 @@ def test_an_admission_that_a_revocation_overtook_is_decided_again():
         result(refusing.admit(b"pass", "label"))
     assert refusing.known(b"pass", "label") is None
     assert result(allowing.admit(b"pass", "label")) is allowing.known(b"pass", "label") is not None
+
+
+def test_one_person_holds_only_so_many_and_unused_ones_make_way():
+    admissions = admissions_hearing(ADMISSION)
+
+    def hold(port, actor="a"):
+        return result(admissions.hold(replace(ADMISSION, actor=actor, ticket=replace(ADMISSION.ticket, port=port))))
+
+    for port in range(2 * MOST_FOR_ONE):
+        hold(port)
+    for port in range(MOST_FOR_ONE):
+        hold(port).holders.add(Connection())
+    with pytest.raises(Throttled):
+        hold(9999)
+    assert hold(9999, "b") and hold(0).holders
 
 
 def test_a_minute_without_control_closes_everything(monkeypatch):
