@@ -52,7 +52,7 @@ class Channel:
         """Each descriptor that is read, with how its messages start."""
         self._sink: int | None = None
         self._input = bytearray()
-        self._bridged = self._input_ended = self._told_closed = self._busy = False
+        self._bridged = self._input_ended = self._told_closed = self._cut_short = self._busy = False
         self._last_reads = False
         """The sources end as soon as they have nothing to give."""
         self._watcher: Watcher | None = None
@@ -124,7 +124,7 @@ class Channel:
             self._close_sink()
         if self._sink is not None:
             self._loop.unwatch(self._sink)
-        elif self._told_closed:
+        elif self._cut_short:
             self.close()
         else:
             self._settle()
@@ -212,23 +212,28 @@ class Channel:
         """The admission has changed."""
 
     def closed_by_client(self) -> None:
-        """What it sent before is still delivered."""
-        self._hang_up()
+        """A client takes our answer to mean that its input has arrived, and may leave.
+
+        One that has had all the output closes without waiting for the exit status, which it still expects.
+        """
+        self._cut_short |= bool(self._sources)
         self._input_ended = True
-        if not (self._input and self._bridged):
+        self._drop_sources()
+        if self._bridged:
+            self._write()
+        else:
             self.close()
 
-    def _hang_up(self) -> None:
-        self.send(MSG_CHANNEL_CLOSE)
-        self._told_closed = True
+    def _drop_sources(self) -> None:
         while self._sources:
             self._loop.release(self._sources.popitem()[0])
 
     def close(self, outcome: Outcome = "ok", reason: str = "") -> None:
         if not self.open:
             return
-        self.open = False
-        self._hang_up()
+        self.send(MSG_CHANNEL_CLOSE)
+        self.open, self._told_closed = False, True
+        self._drop_sources()
         self._close_sink()
         self._connection.forget(self)
         self._visit.shares.give_back(self._visit.actor, UNREAD, len(self._input))

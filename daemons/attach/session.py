@@ -56,6 +56,8 @@ class Session(Channel):
         self._env: dict[str, str] = {}
         self._env_bytes = 0
         self._size: tuple[int, int] | None = None
+        self._terminal: int | None = None
+        """Held while the command runs, which may close its own end without asking to be hung up on."""
         self._kind = ""
         self._hostd: codec.Channel | None = None
         self._early_signals: set[int] = set()
@@ -158,15 +160,22 @@ class Session(Channel):
             self._loop.watch(self._hostd.connection.fileno(), self._exited)
             for number in self._early_signals:
                 self._signal(number)
-            self._bridge(*([os.dup(streams[0]), streams[0]] if self._size else streams))
+            if self._size:
+                (self._terminal,) = streams
+                streams = [os.dup(self._terminal), os.dup(self._terminal)]
+            self._bridge(*streams)
             self._resize()
             self._drop_unwanted_output()
 
     def _resize(self) -> None:
-        if self._size:
-            for terminal in self._sources:
-                with suppress(termios.error):
-                    termios.tcsetwinsize(terminal, self._size)
+        if self._size and self._terminal is not None:
+            with suppress(termios.error):
+                termios.tcsetwinsize(self._terminal, self._size)
+
+    def _release_terminal(self) -> None:
+        if self._terminal is not None:
+            os.close(self._terminal)
+            self._terminal = None
 
     def _signal(self, number: int) -> None:
         if self._hostd:
@@ -178,6 +187,7 @@ class Session(Channel):
     def _drop_unwanted_output(self) -> None:
         for descriptor, start in list(self._sources.items()):
             if self._output_unwanted and start[0] == MSG_CHANNEL_DATA:
+                self._release_terminal()
                 self._close_source(descriptor)
 
     def _exited(self) -> None:
@@ -223,4 +233,5 @@ class Session(Channel):
 
     def close(self, outcome: Outcome = "ok", reason: str = "") -> None:
         self._leave_hostd()
+        self._release_terminal()
         super().close(outcome, reason)

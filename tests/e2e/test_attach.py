@@ -79,9 +79,19 @@ def test_a_command_has_its_streams_status_and_environment(attached, laptop, demo
 
 
 def test_a_closed_output_stops_the_command_and_keepalives_are_answered(laptop):
-    assert laptop.run("ssh -n demo.appliance yes | head -1", check=False, timeout=30).stdout == "y\n"
+    for terminal in ("-T", "-tt"):
+        assert laptop.run(f"ssh -n {terminal} demo.appliance yes | head -c1", check=False, timeout=30).stdout == "y"
     patience = "-o ServerAliveInterval=1 -o ServerAliveCountMax=2"
     assert laptop.run(f"ssh -n {patience} demo.appliance 'sleep 3.3; echo alive'").stdout == "alive\n"
+
+
+def test_a_command_that_closes_its_output_runs_to_its_end_and_has_its_status(laptop, demo):
+    quiet = "exec >quiet 2>&1; sleep 0.3; wc -c; exit 3"
+    with laptop.hold(demo, "-M -S shared") as held:
+        assert laptop.ssh(demo, quiet, "-S shared", stdin=bytes(1 << 20), check=False).returncode == 3
+        held.communicate()
+    assert demo.run("cat quiet").stdout == f"{1 << 20}\n"
+    assert laptop.ssh(demo, f"exec </dev/null; {quiet}", "-tt", check=False).returncode == 3
 
 
 def test_a_terminal_has_its_size_follows_resizes_and_takes_interrupts(laptop):
@@ -349,7 +359,8 @@ trap 'touch sent; ssh -S bulk -O exit demo.appliance' EXIT
 rm -f sent
 churn() {{
     until test -e sent; do
-        test "$(ssh -n -S bulk demo.appliance echo hi)" = hi
+        said=$(ssh -n -S bulk demo.appliance echo hi)
+        test "$said" = hi
         test "$(echo abc | ssh -S bulk -W localhost:7000 demo.appliance)" = '4 bytes'
         echo >>churned
     done

@@ -115,14 +115,17 @@ def test_a_channel_that_is_not_read_holds_up_no_other(link):
     assert other.recv(100) == b"still here"
 
 
-def test_what_was_sent_before_a_close_is_delivered(link):
+def test_a_close_is_answered_only_once_what_was_sent_before_it_is_delivered(link):
     client = link.connect()
     channel = forward(client, DEAF)
     channel.sendall(bytes(WINDOW))
     channel.close()
     forward(client)
+    assert client._channels.get(channel.chanid)
     with link.dialled[0].makefile("rb") as workspace:
         assert len(workspace.read()) == WINDOW
+    forward(client)
+    assert not client._channels.get(channel.chanid)
 
 
 def test_sending_past_the_window_ends_the_connection(link):
