@@ -8,6 +8,9 @@ from appliance.errors import Unavailable
 from appliance.wire import audit
 from daemons.common.threads import repeat
 
+BATCH_EVENTS = 1000
+"""A whole backlog may be over the limit of one message, and would then never be written."""
+
 
 class Notes:
     def __init__(self) -> None:
@@ -34,11 +37,15 @@ class Notes:
     def _write(self) -> None:
         with self._lock:
             events = self._backlog.take()
-        try:
-            refused = audit.ask(audit.Append(events), patience=0) if events else {}
-            unwritten = [event for event in events if event.chain in refused]
-        except Unavailable:
-            unwritten = events
+        unwritten: list[AnyEvent] = []
+        for at in range(0, len(events), BATCH_EVENTS):
+            batch = events[at : at + BATCH_EVENTS]
+            try:
+                refused = audit.ask(audit.Append(batch), patience=0)
+            except Unavailable:
+                unwritten += events[at:]
+                break
+            unwritten += (event for event in batch if event.chain in refused)
         self._stuck = bool(unwritten)
         with self._lock:
             for event in unwritten + self._backlog.take():
