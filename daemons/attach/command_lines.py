@@ -14,8 +14,11 @@ _WORD_BREAKS = re.compile(r"[\s;&|()`]+")
 _QUOTING = str.maketrans("", "", "'\"\\")
 _SCP_SERVER = re.compile(r"-[dpqrv]*[tf][dpqrv]*")
 
-_VALUE = r"""(?:"[^"]*"?|'[^']*'?|\\.|[^\s;&|'"])+"""
+_VALUE = r"""(?:"(?:\\.|[^"])*"?|'[^']*'?|\$\([^)]*\)?|\\.|[^\s;&|'"])+"""
+_FED = r"(?=\|(?!\|)|>(?!&))"
 _TELLING = r"(?:pass|pwd|secret|token|key|auth|credential|cookie)"
+_WORST_ENDING = "'\"|"
+"""What is cut off a long line may close a quote and feed a pipe."""
 # The first group is kept.
 _SECRETS = [
     re.compile(pattern, re.IGNORECASE | re.DOTALL)
@@ -23,12 +26,17 @@ _SECRETS = [
         r"(\A[^\n]*\n).+",
         r"(<<<).+",
         r"(://)[^/\s]*(?=@)",
+        r"(://[^/\s:]*:)(?!\d+/)\S*(?=@)",
         rf"(\w=){_VALUE}",
         r"""(\b(?:bearer|basic|token)\s+)(?!--|<<<)[^\s'"]+""",
         rf"""({_TELLING}[\w-]{{0,40}}["']?:\s*)(?:"[^"]*"|[^'"]+)""",
         rf"((?:(?<!\S)-[\w-]{{0,40}}{_TELLING}[\w-]{{0,40}}|(?<!\S)(?:password|secret|-u|--user))\s+)(?!--){_VALUE}",
+        rf"((?<!\S)(?:--proxy-user|\w{{1,40}}_(?:key|token|secret|password))\s+)(?!--){_VALUE}",
+        rf"((?<!\S)-[a-z]{{0,8}}u\s*[^\s:]*:){_VALUE}",
         rf"(\b(?:sshpass|mysql\w*|mariadb|login|redis-cli)\b[^;&|]{{0,200}}?\s-[pa]\s*){_VALUE}",
-        r"(\b(?:echo|printf)\s)[^;&|>]+(?=\|(?!\|)|>(?!&))",
+        # A quote may belong to echo's words, or to a command around it.
+        rf"(\b(?:echo|printf)\s)[^;&|>]+{_FED}",
+        rf"""(\b(?:echo|printf)\s)(?:"(?:\\.|[^"])*+"|'[^']*'|\\.|2>&1|[^;&|>])++{_FED}""",
         r"(?<![\w+-])()(?=[\w+-]*[0-9])[\w+-]{20,}",
         r"(?<![\w-])()(?:sk-|gh[opsur]_|github_pat_|glpat-|xox.-|apl_|AIza|AKIA)[\w.-]+",
     )
@@ -66,8 +74,9 @@ def masked(line: str) -> str:
     cut = len(line) > LONGEST_RECORDED
     shown = line[:LONGEST_RECORDED].rpartition(" ")[0] if cut else line
     # All are found before any is replaced, which could take away the quote that another is known by.
+    searched = shown + _WORST_ENDING * cut
     hidden = {
-        at for pattern in _SECRETS for found in pattern.finditer(shown) for at in range(found.end(1), found.end())
+        at for pattern in _SECRETS for found in pattern.finditer(searched) for at in range(found.end(1), found.end())
     }
     runs = groupby(enumerate(shown), lambda each: each[0] in hidden)
     return "".join(MASK if secret else "".join(letter for _, letter in run) for secret, run in runs) + " ..." * cut

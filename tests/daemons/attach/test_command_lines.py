@@ -46,6 +46,7 @@ def test_a_command_that_cannot_be_passed_on_is_named(line):
         "mkdir -p build",
         "scp -t -- 'my files'",
         "curl https://example.com/a/b",
+        "curl http://localhost:4873/@types/ms",
         "rsync --server -logDtpre.iLsfxCIvu . doc",
     ],
 )
@@ -61,6 +62,10 @@ PLACES = [
     "tool --with-token --password {} go",
     "gh auth login --with-token <<< {}",
     "curl -u me:{} https://example.com",
+    "curl -sSume:{} https://example.com",
+    "curl --proxy-user me:{} https://example.com",
+    "aws configure set aws_secret_access_key {}",
+    "echo {} 2>&1 | tool",
     "mysql -uroot -p{} shop",
     "sshpass -p {} ssh there",
     "echo {} | docker login --password-stdin",
@@ -68,6 +73,12 @@ PLACES = [
     "cat >.env <<END\n{}\nEND",
 ]
 INSIDE_QUOTES = [
+    "git clone 'https://me:a/{}@example.com/a'",
+    'DB="a\\" {}" ./migrate',
+    "DB=$(decode {}) ./migrate",
+    "sh -c 'echo {} | tool'",
+    "echo 'a; {} " + "and more " * 200 + "' >settings",
+    'echo "a; {} ' + "and more " * 200 + '" | tool',
     "git clone 'https://me:{}@example.com/a'",
     "curl -H 'Authorization: Bearer {}' https://example.com",
     'curl -H "X-Api-Key: {}" https://example.com',
@@ -75,14 +86,14 @@ INSIDE_QUOTES = [
 ]
 
 
-@given(st.sampled_from(PLACES), st.text(string.ascii_letters + " !$%'\"@:/=", max_size=12))
+@given(st.sampled_from(PLACES), st.text(string.ascii_letters + " !$%'\"@:/=;&|>", max_size=12))
 def test_a_secret_in_a_usual_place_is_masked(place, middle):
     shown = masked(place.format(shlex.quote(f"Zq{middle}Xj")))
     assert "Zq" not in shown and "Xj" not in shown
     assert shown.startswith(place[:3])
 
 
-@pytest.mark.parametrize("place", [*INSIDE_QUOTES, *PLACES])
+@pytest.mark.parametrize("place", [*INSIDE_QUOTES, *PLACES], ids=lambda place: place[:40])
 def test_a_plain_password_is_masked(place):
     assert "hunter" not in masked(place.format("hunter2"))
 
