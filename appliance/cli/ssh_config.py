@@ -94,9 +94,15 @@ def _read(path: Path) -> bytes:
 
 
 def _write(path: Path, content: bytes) -> None:
-    """All or nothing. A link, as into a folder of dotfiles, stays a link, and the file keeps its mode."""
+    """A link, as into a folder of dotfiles, stays a link, and the file keeps its permissions."""
     path = path.resolve()
     if path.exists() and path.read_bytes() == content:
+        return
+    if path.exists() and sys.platform == "win32":
+        # A new file would lose the access list, which ssh checks and people often have to set by hand.
+        with path.open("r+b") as file:
+            file.write(content)
+            file.truncate()
         return
     with NamedTemporaryFile(dir=path.parent, prefix=".appliance-", delete=False) as draft:
         try:
@@ -118,7 +124,8 @@ def _set_up(ssh: Path) -> None:
     if not _HOST_KEY.fullmatch(key):
         raise Unavailable(f"{origin} did not give a host key")
     for folder in (ssh, own):
-        folder.mkdir(0o700, exist_ok=True)
+        # On Windows, 0o700 grants rights to OWNER RIGHTS, and ssh refuses every file that inherits them.
+        folder.mkdir(0o777 if sys.platform == "win32" else 0o700, exist_ok=True)
     _write(own / "known_hosts", f"appliance {key}\n".encode())
     _write(own / "config", os.fsencode(settings(command, own / "known_hosts", hosts)))
     try:

@@ -3,6 +3,7 @@
 import codecs
 import shlex
 import sys
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -88,3 +89,19 @@ def test_nothing_is_written_from_a_bad_key_or_over_a_file_that_is_not_text(tmp_p
     assert "save it as UTF-8" in str(run())
     assert [path.name for path in (tmp_path / ".ssh").iterdir()] == ["config"]
     assert (tmp_path / ".ssh/config").read_text("utf-16") == "Host work"
+
+
+@pytest.mark.parametrize("platform", ["linux", "win32"])
+def test_permissions_are_left_to_windows_and_private_elsewhere(tmp_path, run, monkeypatch, platform):
+    monkeypatch.setattr(ssh_config, "sys", SimpleNamespace(platform=platform))
+    monkeypatch.setattr(ssh_config, "_program", lambda: "/bin/appliance")
+    config = tmp_path / ".ssh/config"
+    config.write_text("Host work")
+    before = config.stat().st_ino
+    assert run() is None
+    assert config.read_text() == "Include appliance/config\nHost work"
+    assert (config.stat().st_ino == before) == (platform == "win32")
+    usual = (tmp_path / ".ssh").stat().st_mode & 0o777
+    assert (tmp_path / ".ssh/appliance").stat().st_mode & 0o777 == (usual if platform == "win32" else 0o700)
+    assert run("--remove") is None
+    assert config.read_text() == "Host work"
