@@ -21,7 +21,7 @@ from paramiko.common import (
 
 from appliance.audit.events import Outcome
 from appliance.audit.events.attach import ChannelClosed, ChannelOpened
-from appliance.errors import ApplianceError
+from appliance.errors import ApplianceError, Conflict
 from appliance.wire import audit
 from daemons.attach.transfers import Watcher
 from daemons.attach.transport import packed
@@ -43,7 +43,7 @@ T = TypeVar("T")
 class Channel:
     def __init__(self, connection: "Connection", number: int, theirs: int, window: int, packet_bytes: int) -> None:
         self.number, self.theirs = number, theirs
-        self.open = True
+        self.open, self._holders = True, 1
         self._connection, self._loop, self._visit = connection, connection.loop, connection.visit
         self._transport = connection.transport
         self._their_window, self._packet_bytes = window, min(packet_bytes, LARGEST_DATA)
@@ -73,9 +73,22 @@ class Channel:
 
         def recorded_work() -> T:
             audit.record(ChannelOpened(**about, outcome="allow"))
+            if not self.open:
+                raise Conflict("the channel was closed before its turn")
             return work()
 
-        self._loop.offload(recorded_work, then)
+        def done(result: T | ApplianceError) -> None:
+            self._let_go()
+            then(result)
+
+        self._holders += 1
+        self._loop.offload(recorded_work, done)
+
+    def _let_go(self) -> None:
+        """A channel counts against its person until it is closed and no work for it is waiting."""
+        self._holders -= 1
+        if not self._holders:
+            self._visit.shares.give_back(self._visit.actor, CHANNELS)
 
     def _bridge(self, sink: int, output: int, errors: int | None = None) -> None:
         self._sink, self._bridged = sink, True
@@ -237,7 +250,7 @@ class Channel:
         self._close_sink()
         self._connection.forget(self)
         self._visit.shares.give_back(self._visit.actor, UNREAD, len(self._input))
-        self._visit.shares.give_back(self._visit.actor, CHANNELS)
+        self._let_go()
         self._input.clear()
         if self._watcher:
             self._watcher.close()

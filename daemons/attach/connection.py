@@ -55,7 +55,7 @@ class Connection:
     """It lasts only while the front door, which revises its admission, stays on the line."""
 
     def __init__(self, visit: Visit, ssh: socket.socket, door: codec.Channel, key: paramiko.PKey) -> None:
-        self.visit, self.loop = visit, Loop()
+        self.visit, self.loop = visit, Loop(visit.shares.workers(visit.actor))
         self.stalled: set[Channel] = set()
         self._door = door
         self._channels: dict[int, Channel] = {}
@@ -77,7 +77,7 @@ class Connection:
         if problem:
             self.transport.say_goodbye(problem)
         self._wire.release()
-        self.visit.refusals.flush()
+        self.visit.flush()
         self.visit.notes.add(
             AttachClosed(
                 **self.visit.about,
@@ -96,7 +96,7 @@ class Connection:
         self.loop.turn(FOLD_SECONDS)
         if (now := time.monotonic()) >= self._next_tick:
             self._next_tick = now + FOLD_SECONDS
-            self.visit.refusals.flush()
+            self.visit.flush()
             if not self.transport.authenticated and now - self.visit.began > AUTHENTICATION_SECONDS:
                 raise paramiko.SSHException(f"SSH had not begun after {AUTHENTICATION_SECONDS} seconds")
 

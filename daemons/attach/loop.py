@@ -5,11 +5,11 @@ import os
 import select
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Executor
 from functools import partial
 from typing import TypeVar
 
 from appliance.errors import ApplianceError, Unavailable
-from daemons.common.threads import in_background
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,8 @@ Handler = Callable[[], object]
 class Loop:
     """A descriptor is watched for reading or for writing. One that is used both ways is duplicated."""
 
-    def __init__(self) -> None:
+    def __init__(self, workers: Executor) -> None:
+        self._workers = workers
         self._epoll = select.epoll()
         self._handlers: dict[int, Handler] = {}
         self._due: dict[Handler, None] = {}
@@ -71,7 +72,7 @@ class Loop:
             self._results.append(partial(then, result))
             os.eventfd_write(self._bell, 1)
 
-        in_background(run)
+        self._workers.submit(run)
         self._outstanding += 1
 
     def _take_result(self) -> None:

@@ -12,7 +12,6 @@ from paramiko.common import MSG_CHANNEL_DATA, MSG_CHANNEL_REQUEST
 
 from appliance import paths
 from appliance.audit.events import Outcome
-from appliance.audit.events.attach import FileMoved
 from appliance.errors import ApplianceError
 from appliance.wire import codec, hostd
 from daemons.attach import command_lines
@@ -122,16 +121,11 @@ class Session(Channel):
         request = hostd.Exec(
             visit.workspace_id, visit.actor, command, env, self._size, line is not None, spare_background=True
         )
-        self._watcher = watcher_for(self._kind, self._moved)
+        self._watcher = watcher_for(self._kind, partial(visit.moved, self.number))
         if self._watcher:
             self._watcher.inbound(bytes(self._input))
         shown = None if line is None else command_lines.masked(line)
         self._begin(partial(_execute, request), self._started, kind=self._kind, command=shown)
-
-    def _moved(self, path: str, bytes_in: int, bytes_out: int) -> None:
-        self._visit.notes.add(
-            FileMoved(**self._visit.about, channel=self.number, path=path, bytes_in=bytes_in, bytes_out=bytes_out)
-        )
 
     def _forbidden(self) -> str | None:
         admission = self._visit.admission

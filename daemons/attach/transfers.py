@@ -141,10 +141,13 @@ class _ScpSource:
         if line == b"E\n":
             del self._folders[-1:]
         elif (entry := _SCP_ENTRY.fullmatch(line)) and entry[1] == b"C":
-            self._path = _text(b"/".join([*self._folders, entry[3]]))
+            self._path = _text(self._within(entry[3]))
             self._size = self._left = int(entry[2])
         elif entry and len(self._folders) < MOST_FOLLOWED:
-            self._folders.append(entry[3])
+            self._folders.append(self._within(entry[3]))
+
+    def _within(self, name: bytes) -> bytes:
+        return b"/".join([*self._folders[-1:], name])[:LONGEST_PATH]
 
     def finish(self) -> None:
         if self._path is not None:

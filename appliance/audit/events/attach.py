@@ -61,7 +61,7 @@ class AttachRefused(Counted, kw_only=True, tag="attach.refuse"):
 
 
 class AttachFlood(Counted, kw_only=True, tag="attach.flood"):
-    """Refusals that were only counted."""
+    """Refusals, or files, that were only counted."""
 
 
 AttachEvent = AttachOpened | AttachClosed | ChannelOpened | ChannelClosed | FileMoved | AttachRefused | AttachFlood

@@ -5,11 +5,12 @@ import socket
 import threading
 from collections import Counter
 from contextlib import ExitStack, suppress
+from functools import partial
 from types import SimpleNamespace
 
 import paramiko
 import pytest
-from paramiko.common import MSG_CHANNEL_DATA, MSG_GLOBAL_REQUEST
+from paramiko.common import MSG_CHANNEL_CLOSE, MSG_CHANNEL_DATA, MSG_CHANNEL_OPEN, MSG_GLOBAL_REQUEST
 
 from appliance.audit.events import type_of
 from appliance.wire import audit, codec, hostd
@@ -17,8 +18,10 @@ from appliance.wire.door import Admission, Ticket
 from daemons.attach import transport, visit
 from daemons.attach.channel import WINDOW
 from daemons.attach.connection import Connection
+from daemons.attach.transfers import watcher_for
 from daemons.attach.transport import packed
 from daemons.common.threads import in_background
+from tests.e2e.driving import eventually
 
 ADMISSION = Admission(Ticket("ses", "ws", "attach"), 0, 0, "ann@a.test", hostd.Org("org", "acme"), "demo", True)
 ECHO, DEAF = 7, 9
@@ -147,6 +150,36 @@ def test_one_person_holds_only_so_much(link, monkeypatch):
         for channel in channels:
             channel.sendall(bytes(WINDOW))
     assert f"limit of {WINDOW} bytes" in link.ending()
+
+
+def test_channels_closed_before_they_open_still_count_and_only_so_many_reach_hostd(link, monkeypatch):
+    monkeypatch.setitem(visit.LIMITS, visit.CHANNELS, 100)
+    dial, answering, asked = hostd.dial, threading.Event(), threading.Semaphore(0)
+    monkeypatch.setattr(hostd, "dial", lambda request: (asked.release(), answering.wait(20), dial(request))[-1])
+    client = link.connect()
+    for number in range(100):
+        send_raw(client, packed(MSG_CHANNEL_OPEN, "direct-tcpip", 1000 + number, WINDOW, 1 << 15, "localhost", DEAF))
+    assert all(asked.acquire(timeout=20) for _ in range(visit.OPENING_AT_ONCE))
+    client.channels_seen |= dict.fromkeys(range(1000, 1100), True)
+    for number in range(100):
+        send_raw(client, packed(MSG_CHANNEL_CLOSE, number))
+    with pytest.raises(paramiko.ChannelException):
+        client.open_session(timeout=20)
+    answering.set()
+    eventually(lambda: not link.server.loop._outstanding)
+    assert len(link.dialled) == visit.OPENING_AT_ONCE
+    forward(client)
+
+
+@pytest.mark.parametrize(("folder", "cost"), [("a", 1), ("a" * 1000, 4)], ids=["short", "long"])
+def test_a_flood_of_files_is_counted(folder, cost):
+    events, sent = [], 2 * visit.FILES_AT_ONCE // cost
+    whose = visit.Visit(ADMISSION, "192.0.2.1", SimpleNamespace(add=events.append), visit.Shares())
+    watcher_for("scp", partial(whose.moved, 0)).outbound(b"D0755 0 %s\n" % folder.encode() + b"C0644 0 x\n" * sent)
+    whose.flush()
+    *named, flood = events
+    assert {event.path for event in named} == {f"{folder}/x"} and len(named) >= visit.FILES_AT_ONCE // cost
+    assert (type_of(type(flood)), flood.count) == ("attach.flood", sent - len(named))
 
 
 def test_a_flood_of_refusals_is_counted(link):
