@@ -13,6 +13,18 @@ check() {
     echo "== $((SECONDS - started)) s"
 }
 
+# The tests that share one lab run beside the others: much of each lane's time is spent waiting.
+both_lanes() {
+    local output status=0
+    output=$(mktemp)
+    nice pytest --durations=10 --lane rest -p no:cacheprovider >"$output" 2>&1 &
+    pytest --durations=10 --lane shared || status=$?
+    wait $! || status=$?
+    cat "$output"
+    rm "$output"
+    return $status
+}
+
 tests/prepare
 export PATH=$PWD/.venv/bin:$PATH
 
@@ -21,7 +33,7 @@ check ruff format --check .
 check mypy
 check lint-imports
 check ansible-lint --offline
-check pytest --durations=10 "$@"
+if (($#)); then check pytest --durations=10 "$@"; else check both_lanes; fi
 
 if ((${#failed[@]})); then
     echo "Failed: ${failed[*]}" >&2

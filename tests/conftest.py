@@ -18,6 +18,7 @@ settings.register_profile("long", settings.get_profile("quick"), max_examples=20
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the tests marked `long`")
+    parser.addoption("--lane", choices=["shared", "rest"], help="only the tests that use the shared lab, or the others")
 
 
 def pytest_configure(config):
@@ -25,9 +26,13 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--long"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
-        items[:] = [item for item in items if not item.get_closest_marker("long")]
+    def chosen(item):
+        lane = "shared" if "lab" in item.fixturenames else "rest"
+        in_time = config.getoption("--long") or not item.get_closest_marker("long")
+        return in_time and config.getoption("--lane") in (None, lane)
+
+    config.hook.pytest_deselected(items=[item for item in items if not chosen(item)])
+    items[:] = filter(chosen, items)
 
 
 def pytest_collection_finish():

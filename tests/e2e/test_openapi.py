@@ -16,7 +16,7 @@ LEFT_OUT = "/sign-out$|/audit/tail$"
 
 
 def fuzz(lab, folder, examples, operator):
-    org = Org(lab)
+    org, logged = Org(lab), len(lab.run("cat /var/log/appliance/control.log").stdout)
     person = Person.invited(org, "fuzz@api.test", "admin")
     org.cli("member add target@api.test")
     if operator:
@@ -41,7 +41,7 @@ def fuzz(lab, folder, examples, operator):
         lab.outside_command(*words), cwd=folder, env={"PATH": "/usr/bin:/bin"}, capture_output=True, text=True
     )
     assert ran.returncode == 0, ran.stdout[-20_000:] + ran.stderr
-    assert person.api("GET", "me") and "Traceback" not in lab.run("cat /var/log/appliance/control.log").stdout
+    assert person.api("GET", "me") and "Traceback" not in lab.run("cat /var/log/appliance/control.log").stdout[logged:]
     org.remove()
 
 
