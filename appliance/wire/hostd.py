@@ -96,6 +96,8 @@ class Gauge(Message):
     """Those that are not running are left out of the answer."""
 
     workspace_ids: list[str]
+    ports: bool = True
+    """Finding them has the kernel walk its whole table of connections, which takes 10 ms for each workspace."""
 
 
 class ReadCertificates(Message):

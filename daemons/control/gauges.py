@@ -24,7 +24,8 @@ class Gauges:
 
     def read(self, workspace_ids: list[str]) -> dict[str, tuple[hostd.Reading, float | None]]:
         """For each that is running: its reading, and the CPUs that it kept busy since a recent one."""
-        readings = self._context.ask_hostd(hostd.Gauge(workspace_ids), hostd.Readings, patience=0).by_workspace
+        verb = hostd.Gauge(workspace_ids, ports=False)
+        readings = self._context.ask_hostd(verb, hostd.Readings, patience=0).by_workspace
         now = time.monotonic()
         with self._lock:
             self._samples = {key: each for key, each in self._samples.items() if now - each.taken < LONGEST_SPAN}

@@ -129,8 +129,8 @@ class Hostd:
             case wire.Dial(workspace_id):
                 with dialling.dial(self.workspaces.get(workspace_id), verb) as connection, suppress(OSError):
                     channel.send(wire.Done(), [connection.fileno()])
-            case wire.Gauge(workspace_ids):
-                return self._gauge(workspace_ids)
+            case wire.Gauge(workspace_ids, ports):
+                return self._gauge(workspace_ids, ports)
             case wire.ReadCertificates():
                 return self.door.certificates()
             case wire.ReadAuthority():
@@ -176,11 +176,12 @@ class Hostd:
                 raise Forbidden(f"{peer} may not ask for that")
         return None
 
-    def _gauge(self, workspace_ids: list[str]) -> wire.Readings:
+    def _gauge(self, workspace_ids: list[str], with_ports: bool) -> wire.Readings:
         readings = {}
         for workspace_id in workspace_ids:
             with suppress(Conflict, OSError):
-                ports = dialling.listening_ports(self.workspaces.get(workspace_id))
+                workspace = self.workspaces.get(workspace_id)
+                ports = dialling.listening_ports(workspace) if with_ports else []
                 disk = shutil.disk_usage(Bundle(workspace_id).volume).used
                 readings[workspace_id] = wire.Reading(*cgroups.use_of(workspace_id), disk, ports)
         return wire.Readings(readings)

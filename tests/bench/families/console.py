@@ -10,7 +10,8 @@ from tests.bench.measuring import Result, alternate
 from tests.e2e.web_driving import CONSOLE, Person, operator_call, secured
 
 BUDGET_MILLISECONDS = 100
-WORKSPACES, RUNNING, MEMBERS = 1000, 3, 200
+WORKSPACES, RUNNING, MEMBERS = 1000, 50, 200
+"""A whole page of them is running, so that each row is gauged."""
 ADMIN = "admin@pages.test"
 # Stopped workspaces are rows and nothing else. Each has a request waiting.
 SEED = """
@@ -23,7 +24,7 @@ with sqlite3.connect(paths.DATABASE) as state:
         state.execute("INSERT INTO members VALUES (?, ?, ?, 'member', 0, 0, '')", (member, org, f"m{n}@bench.test"))
     for n in range(workspaces):
         made, owner, now = new_id("ws"), members[n % len(members)], time.time()
-        row = made, org, f"w{n}", owner, 100 + n, 1000 + n, now
+        row = made, org, f"w{n}", owner, 999 - n, 1000 + n, now
         state.execute("INSERT INTO workspaces VALUES (?, ?, ?, ?, '', ?, ?, 'stopped', ?)", row)
         row = new_id("req"), org, made, owner, f"h{n}.test", f"workspace w{n} asks to reach h{n}.test", now
         state.execute("INSERT INTO requests VALUES (?, ?, 'egress', ?, ?, ?, ?, 'pending', ?, NULL, NULL, 1)", row)
@@ -31,11 +32,11 @@ with sqlite3.connect(paths.DATABASE) as state:
 # Each with something that it must show.
 OF_THE_ORGANISATION = {
     "workspaces": "of 1,000",
-    "workspaces?q=w99": "w996",
+    "workspaces?q=w94": "w949",
     "workspaces/running0": "Recent refusals",
     "workspaces/running0/terminal": "xterm.js",
-    "approvals": "of 997",
-    "boundary": "3 of 1,000 running",
+    "approvals": "of 950",
+    "boundary": "50 of 1,000 running",
     "usage": "h0.allowed.test",
     "usage?days=90": "h0.allowed.test",
     "audit": "Older",
