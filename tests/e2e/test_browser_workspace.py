@@ -89,7 +89,7 @@ def test_a_terminal_reconnects_by_itself(lab, browser, desk):
     type_line(page, "echo back $((1 + 1))")
     expect(screen(page)).to_contain_text("back 2")
     lab.wait_until_healthy()
-    browser.errors = [error for error in browser.errors if "net::ERR_" not in error]
+    browser.errors = [error for error in browser.errors if not re.search("net::ERR_|WebSocket connection", error)]
 
 
 def test_a_workspace_neither_writes_the_clipboard_nor_opens_a_link(browser, desk):

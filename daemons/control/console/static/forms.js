@@ -126,6 +126,12 @@ function showOnce(secret, note) {
   dialog.showModal();
 }
 
+// The form stays busy until the page is gone, or is come back to.
+function leave(url) {
+  location.assign(url);
+  return new Promise((resolve) => addEventListener("pageshow", ({ persisted }) => persisted && resolve()));
+}
+
 export async function submit(form, button) {
   // A copy, since the page may be refreshed while the question is open.
   const data = { ...form.dataset };
@@ -136,7 +142,7 @@ export async function submit(form, button) {
     const url = filled(pattern, fields);
     const answer = await call(method, url, data.body || Object.keys(fields).length ? fields : null);
     for (const box of form.querySelectorAll("[data-also]:checked:enabled")) await call(...box.dataset.also.split(" "));
-    if (data.next || data.then) return location.assign(data.next ?? filled(data.then, answer));
+    if (data.next || data.then) return leave(data.next ?? filled(data.then, answer));
     if (data.final) return form.replaceWith(element("p", { className: "notice good", role: "status", textContent: data.final }));
     form.closest("dialog")?.close();
     if (answer?.[data.show]) showOnce(answer[data.show], data.note);

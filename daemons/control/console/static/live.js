@@ -44,12 +44,12 @@ function merge(shown, fresh) {
   }
 }
 
-export async function refresh() {
+export async function refresh(wanted = () => true) {
   const mine = ++latest;
   const headers = { "appliance-fragment": "1", accept: "text/html" };
   const response = await fetch(location.href, { headers, redirect: "manual" }).catch(() => null);
   const html = await response?.text().catch(() => null);
-  if (mine !== latest) return;
+  if (mine !== latest || !wanted()) return;
   const stale = html == null || response.status >= 500;
   document.body.classList.toggle("stale", stale);
   if (stale) return;
@@ -60,11 +60,14 @@ export async function refresh() {
 }
 
 export async function keepLive() {
+  // A form that is at work may be removing what the page is about, and knows where to go next.
+  const wanted = () => !document.hidden && !page.querySelector("[aria-busy]");
+  const poll = () => wanted() && refresh(wanted);
   if (page.dataset.live || page.querySelector("[data-on-return]")) {
-    document.addEventListener("visibilitychange", () => document.hidden || refresh());
+    document.addEventListener("visibilitychange", poll);
   }
   while (page.dataset.live) {
     await new Promise((resolve) => setTimeout(resolve, page.dataset.live * 1000));
-    if (!document.hidden && !page.querySelector("[aria-busy]")) await refresh();
+    await poll();
   }
 }
