@@ -96,7 +96,7 @@ def read_archive(pieces: Iterable[bytes]) -> Iterator[Entry]:
             raise Conflict(problem)
         if count > MOST_ENTRIES:
             raise Invalid(f"the folder holds over {MOST_ENTRIES:,} files; pack it into one, or copy it in parts")
-        if member.islnk() or member.issparse() or member.size < 0 or "\0" in member.linkname:
+        if member.islnk() or member.issparse() or not 0 <= member.size < 1 << 63 or "\0" in member.linkname:
             raise Invalid(f"{member.name[:200]!r} is a hard link, sparse or damaged; give tar --hard-dereference")
         kind: Kind = "file" if member.isreg() else "folder" if member.isdir() else "link" if member.issym() else "other"
         size, target = member.size if kind == "file" else 0, member.linkname if kind == "link" else ""

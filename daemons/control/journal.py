@@ -1,8 +1,10 @@
 """Tying each change of state to its events."""
 
 import threading
+from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 
 import msgspec
 
@@ -14,6 +16,8 @@ from daemons.control.store import Store
 COURTESY_SECONDS = 0.3
 """How long a change that need not wait still lets a healthy record catch up before it replies."""
 _BATCH = 5000
+_BATCH_BYTES = 4 << 20
+"""Well within a message. A batch that could not be sent would hold up every later event, for good."""
 
 _decode = msgspec.msgpack.Decoder(AnyEvent).decode
 
@@ -62,6 +66,7 @@ class Journal:
         with self._flushing:
             after = 0
             while rows := self._store.execute("SELECT * FROM outbox WHERE id > ? ORDER BY id LIMIT ?", after, _BATCH):
+                rows = rows[: 1 + bisect(list(accumulate(len(encoded) for _, encoded in rows)), _BATCH_BYTES)]
                 events = {number: _decode(encoded) for number, encoded in rows}
                 refused = self._ask_audit(Append(list(events.values())))
                 with self._store.transaction():

@@ -92,6 +92,19 @@ def test_an_archive_cannot_name_what_is_outside_its_folder(crew):
     crew.box.run("test -f unpacked/in/side -a ! -e escaped")
 
 
+def test_a_workspace_cannot_swell_the_record_with_the_paths_that_it_names(crew):
+    def download(length):
+        statement = f"b'folder 0 755 /' + b'a' * {length} + bytes(1)"
+        fake = f"#!/usr/bin/python3\nimport os\nos.write(1, {statement})\nos.system('tar -c -C few .')\n"
+        crew.box.run("mkdir -p few .local/bin; touch few/a; install /dev/stdin .local/bin/sh", stdin=fake.encode())
+        try:
+            return crew.browser.get(f"{FILES}?path=few").status
+        finally:
+            crew.box.run("rm .local/bin/sh")
+
+    assert [download(4000), download(50_000)] == [200, 409]
+
+
 def stalled(crew, person):
     """An upload over a good file whose client sends no more, and a download whose client reads no more."""
     crew.box.run("echo good >precious; truncate -s 1G huge")

@@ -58,3 +58,10 @@ def test_a_name_outside_the_folder_or_without_end_is_refused(name):
 def test_the_writers_problem_reaches_the_reader():
     with pytest.raises(Conflict, match="disk on fire"):
         unpacked(packed({"a": b"1"}).removesuffix(END) + problem_entry("disk on fire"))
+
+
+def test_a_size_that_no_file_has_is_refused():
+    member = tarfile.TarInfo("vast")
+    member.pax_headers = {"size": "9" * 40}
+    with pytest.raises(Invalid, match="damaged"):
+        next(read_archive([member.tobuf(tarfile.PAX_FORMAT)]))

@@ -23,12 +23,12 @@ from daemons.control.transfer.inside import WAIT_SECONDS
 
 router = APIRouter(tags=["workspaces"])
 
-MOST_AT_ONCE, MOST_FOR_ONE = 128, 16
+MOST_AT_ONCE, MOST_FOR_AN_ORG, MOST_FOR_ONE = 128, 64, 16
 # Apart from the other routes' threads, so that slow transfers cannot keep a revocation waiting.
 _THREADS = CapacityLimiter(MOST_AT_ONCE)
 _BYTES = "application/octet-stream"
 _RAW = {"content": {_BYTES: {"schema": {"type": "string", "format": "binary"}}}}
-_under_way = Counter[str]()
+_under_way = Counter[tuple[str, ...]]()
 
 T = TypeVar("T")
 InWorkspace = Annotated[
@@ -43,14 +43,19 @@ class Uploaded(BaseModel):
 
 
 @contextmanager
-def _turn(caller: Caller) -> Iterator[None]:
-    if _under_way[caller.name] >= MOST_FOR_ONE or _under_way.total() >= MOST_AT_ONCE:
-        raise Throttled(f"too many transfers are under way; each person may have {MOST_FOR_ONE} at once")
-    _under_way[caller.name] += 1
+def _turn(org_id: str, person: str) -> Iterator[None]:
+    """An admin can add any number of members, under any addresses, so each organisation is counted apart."""
+    limits = {(org_id, person): MOST_FOR_ONE, (org_id,): MOST_FOR_AN_ORG, (): MOST_AT_ONCE}
+    if any(_under_way[whose] >= most for whose, most in limits.items()):
+        raise Throttled(
+            f"too many transfers are under way; a person may have {MOST_FOR_ONE} at once, "
+            f"and an organisation {MOST_FOR_AN_ORG}"
+        )
+    _under_way.update(list(limits))
     try:
         yield
     finally:
-        _under_way[caller.name] -= 1
+        _under_way.subtract(list(limits))
 
 
 def _waiter(transfer: Transfer) -> Callable[[Callable[[], Awaitable[T]]], T]:
@@ -105,7 +110,7 @@ async def upload(
                 return
         raise Conflict("the client went away")
 
-    with _turn(caller):
+    with _turn(transfer.workspace.org_id, caller.name):
         mode = mode or ("644" if kind == "file" else "755")
         return Uploaded(**await to_thread.run_sync(transfer.upload, body(), kind, called, mode, limiter=_THREADS))
 
@@ -135,7 +140,7 @@ class Download(Response):
 
         watching = asyncio.create_task(self._notice_leaving(receive))
         try:
-            with _turn(self._caller):
+            with _turn(self._transfer.workspace.org_id, self._caller.name):
                 await to_thread.run_sync(self._transfer.download, begin, pass_on, limiter=_THREADS)
             await send({"type": "http.response.body"})
         except ApplianceError:

@@ -21,18 +21,21 @@ from daemons.control.transfer import inside
 
 ASK_SECONDS = 0.5
 IDLE_SECONDS = 300
+MOST_NAME_BYTES = 64 << 20
+"""Of all the files' whole paths, each of which goes into the record."""
+_MOST_UNRECORDED = 500
 _FOUND = re.compile(r"(file|folder) ([0-9]{1,18}) ([0-7]{1,4}) (.+)", re.DOTALL)
 
 
 class Transfer:
     def __init__(self, app: Services, caller: Caller, workspace: Workspace, path: str) -> None:
         self.abandoned = False
-        self._app, self._caller, self._workspace, self._path = app, caller, workspace, path
+        self._app, self._caller, self.workspace, self._path = app, caller, workspace, path
         self._journal = app.context.journal
         self._about: dict[str, Any] = {}
         self._unrecorded: list[AnyEvent] = []
         self._under_way: Callable[[str], None] | None = None
-        self._files = self._size = 0
+        self._files = self._size = self._name_bytes = 0
         self._asked = self._moved = time.monotonic()
 
     def still(self, moved: bool) -> None:
@@ -45,16 +48,16 @@ class Transfer:
             raise Conflict(f"nothing moved for {IDLE_SECONDS} seconds")
         if now - self._asked >= ASK_SECONDS:
             self._asked = now
-            self._app.entrances.require_still(self._caller, self._workspace, "files")
+            self._app.entrances.require_still(self._caller, self.workspace, "files")
 
     @contextmanager
     def _running(self, direction: str, script: str, *arguments: str) -> Iterator[inside.Script]:
-        self._app.entrances.enter(self._caller, self._workspace, "files")
-        about = self._app.context.directory.about(self._workspace, self._caller.name)
+        self._app.entrances.enter(self._caller, self.workspace, "files")
+        about = self._app.context.directory.about(self.workspace, self._caller.name)
         self._about = about | {"transfer": new_id("tra"), "direction": direction}
         self._journal.record([TransferBegun(**self._about, path=self._path, outcome="allow")])
         command = ["sh", "-c", script, "sh", self._path, *arguments]
-        request = hostd.Exec(self._workspace.id, self._caller.name, command, {"LC_ALL": "C"})
+        request = hostd.Exec(self.workspace.id, self._caller.name, command, {"LC_ALL": "C"})
         try:
             with inside.Script(request, self.still) as running:
                 yield running
@@ -74,10 +77,15 @@ class Transfer:
 
     def _measured(self, path: str, content: Iterable[bytes]) -> Iterator[bytes]:
         digest, size = sha256(), 0
+        name = path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+        self._name_bytes += len(name.encode())
+        if self._name_bytes > MOST_NAME_BYTES:
+            raise Invalid(f"the files' paths add up to over {MOST_NAME_BYTES >> 20} MB; pack the folder into one file")
+        if len(self._unrecorded) >= _MOST_UNRECORDED:
+            self._record()
 
         def note(problem: str) -> None:
             self._under_way, self._files, self._size = None, self._files + 1, self._size + size
-            name = path.encode(errors="surrogateescape").decode(errors="backslashreplace")
             event = FileTransferred(**self._about, **_outcome(problem), path=name, size=size, sha256=digest.hexdigest())
             self._unrecorded.append(event)
 
@@ -88,12 +96,15 @@ class Transfer:
             yield piece
         note("")
 
+    def _record(self) -> None:
+        if self._unrecorded:
+            self._journal.record(self._unrecorded)
+            self._unrecorded = []
+
     def _recorded(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
         """No file's last byte is passed on before its event is written."""
         for piece in gathered(pieces):
-            if self._unrecorded:
-                self._journal.record(self._unrecorded)
-                self._unrecorded = []
+            self._record()
             self.still(True)
             yield piece
 
@@ -114,7 +125,7 @@ class Transfer:
                 for _ in body:
                     pass
             script.statement()
-            self._app.entrances.require_still(self._caller, self._workspace, "files")
+            self._app.entrances.require_still(self._caller, self.workspace, "files")
             script.place()
         return {"path": self._path, "files": self._files, "size": self._size}
 

@@ -123,8 +123,8 @@ class Script:
         return os.read(self._stdout, READ_BYTES)
 
     def statement(self) -> str:
-        while b"\0" not in self._held:
-            if len(self._held) > _KEPT_BYTES:
+        while b"\0" not in self._held[:_KEPT_BYTES]:
+            if len(self._held) >= _KEPT_BYTES:
                 raise Conflict("the workspace's sh does not behave as sh does")
             if not (piece := self._read()):
                 raise self._failure(self._status())
