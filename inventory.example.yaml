@@ -129,7 +129,8 @@ mirrors:
   # apt: https://mirror.example.com/debian
   # apt_security: https://mirror.example.com/debian-security
 
-  # The conda-forge channel, which VS Code comes from. Default: conda-forge itself.
+  # The conda-forge channel, which VS Code and the client's Python come from. Default: conda-forge itself.
+  # The client's installer names it to anyone who asks, unless it seems to hold a token.
   # conda: https://mirror.example.com/conda-forge
 
 models:

@@ -36,6 +36,7 @@ from daemons.control.api import (
     workspaces,
 )
 from daemons.control.api.common import Needs
+from daemons.control.api.pacing import Paced
 from daemons.control.api.reception import Reception
 from daemons.control.console import routes as console
 from daemons.control.console.errors import error_page
@@ -107,6 +108,7 @@ def create(services: Services) -> FastAPI:
     app = FastAPI(title="appliance", version="1", openapi_url=None, redirect_slashes=False)
     app.state.services = services
     app.add_middleware(Reception, services=services)
+    app.add_middleware(Paced)
     for kind in (ApplianceError, HTTPException, RequestValidationError, UnicodeEncodeError, sqlite3.OperationalError):
         app.add_exception_handler(kind, _explain)
     for prefix, router in ROUTERS:

@@ -6,6 +6,7 @@ ca-certificates, so that the system's own CAs are trusted.
 """
 
 import re
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -16,10 +17,12 @@ from urllib.parse import urlsplit
 
 from appliance.errors import Invalid
 from appliance.install.distribution import Distribution, data_directory, running_distribution
+from appliance.install.host.addresses import why_not_shareable
 from appliance.transfer.archive import END, Entry, write_entry
 
 HERE = Path(__file__).parent
 _PLAIN = re.compile(r"[\w.:/%~+@\[\]-]*", re.ASCII)
+_building = threading.Lock()
 
 
 def _name(requirement: str) -> str:
@@ -40,8 +43,14 @@ def _pins(distribution: Distribution) -> str:
     return "".join(pin for pin in pins if _name(pin) in needed)
 
 
-@cache
 def bundle() -> bytes:
+    # Or every request that came before the first had finished would build one too.
+    with _building:
+        return _built()
+
+
+@cache
+def _built() -> bytes:
     distribution = running_distribution()
     wheel = distribution.wheel()
     pins = f"{_pins(distribution)}./{distribution.wheel_name} --hash=sha256:{sha256(wheel).hexdigest()}\n"
@@ -64,13 +73,20 @@ def curl_options(origin: str) -> str:
     return "-fsSk" + local * f".{parts.hostname}".endswith(".localhost")
 
 
+def _public(channel: str) -> str:
+    """Anyone can read a script, and conda's way to sign in to a mirror is a token in its path."""
+    if "/t/" not in urlsplit(channel).path and not why_not_shareable(channel):
+        return channel
+    from rattler import Channel
+
+    return Channel("conda-forge").base_url.rstrip("/")
+
+
 def script(name: str, origin: str, channel: str) -> bytes:
-    # Anyone can read a script, and a mirror's address may hold a password.
-    public_channel = re.sub(r"(?<=://)[^/]*@", "", channel)
     values = {
         "ORIGIN": _plain(origin),
         "CURL_OPTIONS": curl_options(origin),
-        "CHANNEL": _plain(public_channel),
+        "CHANNEL": _plain(_public(channel)),
         "BUNDLE_SHA256": sha256(bundle()).hexdigest(),
     }
     return re.sub(r"@([A-Z_0-9]+)@", lambda found: values[found[1]], (HERE / name).read_text()).encode()
