@@ -78,5 +78,9 @@ def settle_trust(origin: str, fingerprint: str | None, afresh: bool) -> SignIn:
             if to.ca:
                 raise
             to = _confirmed(origin, None)
-    sign_in.remember(origin, ca=to.ca)
+    if to.ca != sign_in.known(origin).get("ca", ""):
+        # It may be another appliance, as at the end of an ssh tunnel, and must not be sent the last one's secrets.
+        if (before := sign_in.stored()) and before.origin == origin:
+            sign_in.forget()
+        sign_in.remember(origin, ca=to.ca, devices={})
     return to

@@ -129,3 +129,16 @@ def test_only_the_ca_that_was_shown_is_pinned(serve, tmp_path, monkeypatch):
 
     shown = server.ca
     assert settle_trust(server.origin, fingerprint_of(ssl.PEM_cert_to_DER_cert(shown)), afresh=False).ca == shown
+
+
+def test_a_stored_sign_in_is_not_sent_to_another_appliance_at_the_same_address(serve, tmp_path):
+    server = serve(lambda server: reply(200, server.ca.encode()))
+    fingerprint = fingerprint_of(ssl.PEM_cert_to_DER_cert(server.ca))
+    sign_in.store(settle_trust(server.origin, fingerprint, afresh=False)._replace(token="apl_first"))
+    settle_trust(server.origin, fingerprint, afresh=False)
+    assert sign_in.stored().token == "apl_first"
+
+    (first := tmp_path / "first").mkdir()
+    sign_in.remember(server.origin, ca=Authority(first, "appliance.localhost").certificate(), devices={"a": "mark"})
+    settle_trust(server.origin, fingerprint, afresh=False)
+    assert (sign_in.stored(), sign_in.known(server.origin)) == (None, {"ca": server.ca, "devices": {}})
