@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from appliance import paths
-from appliance.certificates import door_names, read_secrets
+from appliance.certificates import LARGEST_FILE, door_names, read_secrets
 from appliance.config import Acme, HostConfig
 from appliance.errors import ApplianceError, Unavailable
+from appliance.files import write_atomically
 from appliance.install.host.downloads import proxy_variables
 from appliance.text import inert
 from daemons.hostd.issued import Issued
@@ -25,7 +26,12 @@ RETRY_MINUTES = (1, 4, 16, 60)
 """Fewer than five failures in any hour, which is where Let's Encrypt stops listening."""
 ORDER_SECONDS = 3600
 _USER = "appliance-acme"
+_READ_SECONDS = 10
 _LOG_STAMP = re.compile(r"^[0-9/]{10} [0-9:]{8} ", re.MULTILINE)
+
+
+def _unprivileged() -> list[str]:
+    return ["setpriv", f"--reuid={_USER}", f"--regid={_USER}", "--clear-groups", "--no-new-privs", "--pdeathsig=KILL"]
 
 
 def order(config: HostConfig, acme: Acme) -> Path:
@@ -35,7 +41,7 @@ def order(config: HostConfig, acme: Acme) -> Path:
     names = door_names(config.domain) if acme.dns else [config.domain]
     challenge = [f"--dns={acme.dns}"] if acme.dns else ["--http", f"--http.webroot={paths.ACME_WEBROOT}"]
     command = [
-        *("setpriv", f"--reuid={_USER}", f"--regid={_USER}", "--clear-groups", "--no-new-privs", "--pdeathsig=KILL"),
+        *_unprivileged(),
         *("lego", "--accept-tos", "--pem", f"--path={paths.ACME_STATE}", f"--email={acme.email}", *challenge),
         *([f"--server={acme.server}"] if acme.server else []),
         *(f"--dns.resolvers={resolver}" for resolver in acme.resolvers),
@@ -59,7 +65,17 @@ def order(config: HostConfig, acme: Acme) -> Path:
         raise Unavailable(f"lego did not finish in {ORDER_SECONDS} seconds") from None
     if done.returncode:
         raise Unavailable(f"lego failed: {last_words(done.stderr, secrets.values())}")
-    return paths.ACME_STATE / "certificates" / f"{config.domain}.pem"
+    return collect(paths.ACME_STATE / "certificates" / f"{config.domain}.pem")
+
+
+def collect(file: Path) -> Path:
+    """Root's own copy of a file of lego's. Its user reads it, so a link there leads to nothing of root's."""
+    command = [*_unprivileged(), "timeout", str(_READ_SECONDS), "head", f"--bytes={LARGEST_FILE + 1}", str(file)]
+    done = subprocess.run(command, env=ENVIRONMENT, stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode:
+        raise Unavailable(f"lego left no certificate that it can read at {file}")
+    write_atomically(copy := paths.KEYS / "acme-latest.pem", done.stdout)
+    return copy
 
 
 def last_words(said: str, secrets: Iterable[str]) -> str:

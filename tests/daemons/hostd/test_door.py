@@ -1,5 +1,8 @@
+import shutil
 import time
 from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from cryptography import x509
@@ -138,3 +141,17 @@ def test_a_certificate_that_is_born_due_causes_no_flood_of_orders(file):
 def test_a_providers_secret_is_kept_out_of_legos_error():
     said = "2027/01/04 10:00:00 [INFO] start\n2027/01/04 10:00:01 Could not:\n\tGET ?key=s3cret-token \x1b[2J\n"
     assert acme.last_words(said, ["s3cret-token", "2"]) == r"Could not: GET ?key=[hidden] \x1b[2J"
+
+
+def test_a_link_among_legos_files_leads_to_nothing_of_roots(file, monkeypatch):
+    monkeypatch.setattr(acme, "_USER", "daemon")
+    with TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        roots, link = Path(folder, "roots.pem"), Path(folder, "link.pem")
+        pem = place(roots, DOMAIN)
+        link.symlink_to(roots)
+        roots.chmod(0o600)
+        with pytest.raises(Unavailable, match="no certificate that it can read"):
+            acme.collect(link)
+        shutil.chown(roots, "daemon")
+        assert acme.collect(link).read_bytes() == pem
