@@ -1,7 +1,11 @@
 """Who the client is, when the operator has put a proxy in front."""
 
+import re
 from collections.abc import Sequence
 from ipaddress import IPv6Address, ip_address, ip_network
+
+_WITH_PORT = re.compile(r"(?:\[(.+)\]|([0-9.]+))(?::[0-9]+)?")
+"""As Azure's gateway and IIS write a client."""
 
 
 def plain_address(address: str) -> str:
@@ -19,11 +23,11 @@ class FrontEnd:
 
     def client(self, peer: str, forwarded_for: str) -> str:
         """The nearest hop that is not the front end. Whatever stands before it, the client wrote."""
-        for hop in reversed(forwarded_for.split(",")[-20:]):
+        for hop in map(str.strip, reversed(forwarded_for.split(",")[-20:])):
             if not self.includes(peer):
                 break
             try:
-                peer = plain_address(hop.strip())
+                peer = plain_address(found[1] or found[2] if (found := _WITH_PORT.fullmatch(hop)) else hop)
             except ValueError:
                 break
         return peer

@@ -142,7 +142,10 @@ class Door:
         named, secure = request.named, visitor.encrypted
         host = named.get(b"host", b"")
         if visitor.from_front_end:
-            host, secure = named.get(b"x-forwarded-host", host), secure or named.get(b"x-forwarded-proto") == b"https"
+            secure = secure or named.get(b"x-forwarded-proto") == b"https"
+            # One that keeps Host also passes on this header as a workspace's page wrote it.
+            if not parse_label(host.lower().partition(b".")[0].decode("latin-1")):
+                host = named.get(b"x-forwarded-host", host)
         server = self._server_for(host) if len(host) < 300 else None
         if server is None or not request.target.startswith(b"/"):
             visitor.refuse(400, "the request needs one valid Host header and a path")
