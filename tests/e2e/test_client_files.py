@@ -53,6 +53,17 @@ def test_a_folder_makes_the_round_trip_and_merges(crew):
     assert laptop.run("cd again; cat one mine theirs; test ! -L out").stdout.split() == ["two", "mine", "theirs"]
 
 
+def test_a_merge_that_could_not_finish_changes_nothing(crew):
+    crew.box.run("mkdir -p merged/shut; cd merged; echo old | tee a clash z; chmod 555 shut")
+    crew.laptop.run("mkdir -p merged/{clash,shut}; cd merged; echo new | tee a z")
+    assert "merged/clash is a folder on one side" in crew.laptop.refused("appliance ws cp merged box:")
+    crew.laptop.run("rmdir merged/clash; touch merged/shut/more")
+    assert "may not be written to" in crew.laptop.refused("appliance ws cp merged box:")
+    assert crew.box.run("cat merged/{a,z}").stdout.split() == ["old", "old"]
+    crew.laptop.run("rm merged/shut/more; appliance ws cp merged box:")
+    assert crew.box.run("cat merged/{a,z}").stdout.split() == ["new", "new"]
+
+
 def test_root_copies_too_and_only_as_the_workspaces_user(lab, crew):
     lab.run("echo host >/tmp/on-the-host")
     crew.box.run("ln -s /tmp/on-the-host lead; echo old >kept; chmod 600 kept")

@@ -68,6 +68,21 @@ if [ "$kind" = file ]; then
 else
     mkdir "$draft" && tar --extract --file - --directory "$draft" --touch --ignore-zeros || exit
 fi
+# A merge is many steps, so what would stop it half-way is looked for first.
+if [ -d "$path" ]; then
+    (cd "$draft" && find . -mindepth 1 -exec sh -c '
+        is_folder() {{ [ -d "$1" ] && [ ! -L "$1" ]; }}
+        for new; do
+            old=$0${{new#.}} why=
+            if is_folder "$new" && is_folder "$old"; then continue; fi
+            if is_folder "$old" || {{ is_folder "$new" && {{ [ -e "$old" ] || [ -L "$old" ]; }}; }}; then
+                why="is a folder on one side, and a file or link on the other"
+            elif [ -d "${{old%/*}}" ] && [ ! -w "${{old%/*}}" ]; then
+                why="is in a folder that may not be written to"
+            fi
+            [ -z "$why" ] || {{ printf "%s %s; nothing was changed\n" "$old" "$why" >&2; exit 1; }}
+        done' "$path" {{}} +) || exit 64
+fi
 place() {{
     trap '' HUP TERM PIPE
     if [ -d "$path" ]; then
