@@ -58,6 +58,7 @@ def _confirmed(origin: str, expected: str | None) -> SignIn:
         raise Untrusted(
             f"the certificate of {origin} is not from the CA that it serves, so nothing was sent. "
             "Someone may be in between, such as a proxy that opens TLS"
+            + (". If it has a certificate from a public CA, leave out --fingerprint" if expected else "")
         ) from None
     if expected is None:
         say(f"{origin} has a CA of its own, with the SHA-256 fingerprint\n\n    {found}\n", err=True)

@@ -1,5 +1,6 @@
 """The listeners, and sending each request to the console or to a workspace's origin."""
 
+import os
 import re
 import socket
 from collections import Counter
@@ -16,6 +17,7 @@ from appliance.door.origins import parse_label
 from appliance.door.throttle import neighbourhood
 from appliance.wire import door, hostd
 from appliance.wire.calls import Daemon
+from appliance.wire.codec import closing_all
 from daemons.common.gateways import Reader
 from daemons.common.links import Reactor
 from daemons.common.sockets import Poller
@@ -177,9 +179,11 @@ class Door:
     def _in_the_clear(self, visitor: Visitor, host: bytes) -> None:
         request = visitor.request
         if challenge := _CHALLENGE.fullmatch(request.target):
-            with suppress(OSError):
-                answer = (paths.ACME_CHALLENGES / challenge[1].decode()).read_bytes()
-                visitor.answer(200, b"content-type: text/plain\r\n", answer)
+            # Another user writes there, and must not be able to lead or block this process.
+            path, flags = paths.ACME_CHALLENGES / challenge[1].decode(), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+            with suppress(OSError), closing_all() as opened:
+                opened.append(os.open(path, flags))
+                visitor.answer(200, b"content-type: text/plain\r\n", os.read(opened[0], 1024))
                 return
         if request.method not in (b"GET", b"HEAD") or b"authorization" in request.named:
             visitor.refuse(400, f"this appliance takes nothing in the clear; use {self.config.origin}")
