@@ -14,7 +14,7 @@ _FIGURES = ("bytes_out", "bytes_in", "connections", "refusals")
 _SUMS = ", ".join(f"sum({name})" for name in _FIGURES)
 _RANKS = {"hosts": "bytes_out + bytes_in", "refused_hosts": "refusals"}
 _ALL_HOSTS = ""
-_CANDIDATES_A_DAY = 50
+_CANDIDATES = 1500
 SCHEMA = f"""
 CREATE TABLE traffic (chain, host, day, {", ".join(_FIGURES)}, PRIMARY KEY (chain, host, day)) WITHOUT ROWID;
 {"".join(f"CREATE INDEX traffic_{name} ON traffic (chain, day, {rank});" for name, rank in _RANKS.items())}
@@ -79,13 +79,16 @@ def report(database: sqlite3.Connection, chains: list[str], first: date, last: d
     by_day = f"SELECT day, {_SUMS} FROM traffic WHERE {_WITHIN} GROUP BY day"
     found = {row[0]: DayTraffic(*row) for row in database.execute(by_day, (listed, _ALL_HOSTS, days[0], days[-1]))}
 
+    # One more, for the row of all hosts.
+    each_day = max(top, _CANDIDATES // len(days)) + 1
+
     def leaders(name: str) -> list[HostTraffic]:
         """Only each day's busiest hosts are candidates, so a flood of different names costs nothing here."""
         rank, scores = _RANKS[name], Counter[str]()
         busiest = f"SELECT host, {rank} FROM traffic WHERE chain = ? AND day = ? AND {rank} > 0 ORDER BY 2 DESC LIMIT ?"
         for chain in chains:
             for day in found:
-                scores.update(dict(database.execute(busiest, (chain, day, max(top, _CANDIDATES_A_DAY) + 1))))
+                scores.update(dict(database.execute(busiest, (chain, day, each_day))))
         del scores[_ALL_HOSTS]
         exact = f"SELECT sum({rank}), host, {_SUMS} FROM traffic WHERE {_WITHIN}"
         rows = [

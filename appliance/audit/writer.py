@@ -171,7 +171,7 @@ class ChainWriter:
             event.v, event.seq, event.prev, event.source = FORMAT_VERSION, seq, leaf.hex(), source
             lines.append(line := as_stored(event))
             leaves.append(leaf := leaf_hash(line))
-        data = b"\n".join(lines) + b"\n"
+        data = b"\n".join([*lines, b""])
         self._make_room(events, source, len(data))
         try:
             written = os.write(self.descriptor, data)

@@ -129,6 +129,9 @@ class Inspected(Message):
     collectors: list[CollectorState]
 
 
+QuickReply = ChainNames | Texts | Found | TrafficSums | Inspected
+
+
 class ReadOnward(Message):
     """From the forwarder: what follows the cursor, or with none what follows the last delivery."""
 

@@ -50,6 +50,8 @@ class Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         self.socket.close()
+        # Again, so that this process too ends with its parent.
+        begin("archive")
         in_background(_end_with, request)
         channel = Channel(request, _VERBS)
         answers = Answers(Shelf(), paths.INDEX, self._config.record, self._sender, channel.send)

@@ -14,7 +14,6 @@ from appliance.audit.selection import EPOCH, fields_of, parse_selection
 from appliance.audit.walk import Verdict
 from appliance.errors import Unavailable
 from appliance.wire import archive
-from appliance.wire.archive import ARCHIVE
 from daemons.control.api.common import App, Auditor, Operator, OrgName, SignedIn
 from daemons.control.api.record_streams import answer, streamed
 from daemons.control.api.record_views import (
@@ -26,7 +25,6 @@ from daemons.control.api.record_views import (
     Filters,
     UsageInRecord,
 )
-from daemons.control.record import ANSWER_SECONDS
 
 router = APIRouter(tags=["record"])
 host_router = APIRouter(tags=["record"])
@@ -36,14 +34,14 @@ _JSON_LINES = FORMATS["json"].media_type
 
 
 @host_router.get("/audit/keys")
-def list_keys(_: SignedIn) -> list[str]:
+def list_keys(app: App, _: SignedIn) -> list[str]:
     """The public keys that verify checkpoints and labels, newest first."""
-    return ARCHIVE.ask(archive.ReadKeys(), archive.Texts, ANSWER_SECONDS).texts
+    return app.record.ask(archive.ReadKeys(), archive.Texts).texts
 
 
 @host_router.get("/audit/collectors")
-def list_collectors(_: Operator) -> list[CollectorView]:
-    found = ARCHIVE.ask(archive.Inspect(), archive.Inspected, ANSWER_SECONDS).collectors
+def list_collectors(app: App, _: Operator) -> list[CollectorView]:
+    found = app.record.ask(archive.Inspect(), archive.Inspected).collectors
     return [CollectorView(**msgspec.structs.asdict(each)) for each in found]
 
 
@@ -80,7 +78,7 @@ def make_checkpoints(app: App, caller: Auditor, org: OrgName, chain: ChainName =
     """Sign now, and give each chain's checkpoint."""
     chains = app.record.chains(caller, org, chain)
     app.record.sign(chains)
-    return ARCHIVE.ask(archive.ReadCheckpoints(list(chains)), archive.Texts, ANSWER_SECONDS).texts
+    return app.record.ask(archive.ReadCheckpoints(list(chains)), archive.Texts).texts
 
 
 @router.get(
