@@ -52,12 +52,13 @@ def drop_expired(
     if not through:
         return
     origin = shelf.origin(chain)
+    origin.dropped_until = datetime.fromtimestamp(until, UTC)
     record(
         LinesDropped(
             chain=chain,
             org=shelf.org_of(chain),
             through=through,
-            until=datetime.fromtimestamp(until, UTC),
+            until=origin.dropped_until,
             retention_days=settings.retention_days,
         )
     )

@@ -27,6 +27,8 @@ class Order(msgspec.Struct, frozen=True):
     format: FormatName = "json"
     cuts: list[int] = []
     """Sizes of checkpoints kept from earlier. No span crosses one, so the tree of that size can be worked out."""
+    as_it_is: bool = False
+    """A chain that lacks signed lines is then no failure of the export, only of its verification."""
 
 
 def write_export(shelf: Shelf, order: Order, sender: Sender, write: Write, prove: Write | None = None) -> None:
@@ -98,4 +100,5 @@ def _chosen_lines(folder: Path, size: int, order: Order, prover: _Prover) -> Ite
         yield wanted
         if (reached := reached + len(lines)) == size:
             return
-    raise Unavailable(f"{folder.name} has {reached} lines where {size} were signed; see `appliance audit verify`")
+    if not order.as_it_is:
+        raise Unavailable(f"{folder.name} has {reached} lines where {size} were signed; see `appliance audit verify`")

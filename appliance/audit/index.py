@@ -115,11 +115,11 @@ class Indexer:
             self.database.executemany(f"INSERT OR IGNORE INTO events VALUES ({facet}, ?, ?, ?)", events)
         totals.store(self.database, chain)
 
-    def _forget(self, chain: str, first_segment: int, first_day: str) -> None:
-        """What lies before that segment and day."""
+    def _forget(self, chain: str, first_segment: int, last_day: str) -> None:
+        """The events before that segment, and the totals up to that day."""
         ours = "SELECT id FROM facets WHERE chain = ?"
         self.database.execute(f"DELETE FROM events WHERE facet IN ({ours}) AND segment < ?", (chain, first_segment))
         unused = "NOT EXISTS (SELECT 1 FROM events WHERE facet = id)"
         self.database.execute(f"DELETE FROM facets WHERE chain = ? AND {unused}", (chain,))
         self.database.execute("DELETE FROM chains WHERE chain = ?", (chain,))
-        traffic.forget(self.database, chain, first_day)
+        traffic.forget(self.database, chain, last_day)

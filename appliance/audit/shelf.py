@@ -20,6 +20,7 @@ ORIGIN_FILE = "origin.json"
 class Origin(msgspec.Struct):
     org: str | None = None
     time: datetime | None = None
+    dropped_until: datetime | None = None
 
 
 class Shelf(NamedTuple):
@@ -62,9 +63,9 @@ class Shelf(NamedTuple):
         return max(fitting, key=lambda chain: str(self.origin(chain).time))
 
     def horizon(self, chain: str) -> datetime | None:
-        """When the chain now starts, if its first lines have been dropped."""
+        """If the chain's first lines have been dropped: when the last of them was written."""
         dropped = any(int(first.stem) > 1 for first in segments(self.folder(chain))[:1])
-        return self._first_line(chain).time if dropped else None
+        return self.origin(chain).dropped_until or self._first_line(chain).time if dropped else None
 
     def length(self, chain: str) -> int:
         for segment in reversed(segments(self.folder(chain))):

@@ -69,8 +69,8 @@ class Totals:
         database.executemany(_ADD, ((chain, host, day.isoformat(), *sums) for (host, day), sums in self._sums.items()))
 
 
-def forget(database: sqlite3.Connection, chain: str, first_day: str) -> None:
-    database.execute("DELETE FROM traffic WHERE chain = ? AND day < ?", (chain, first_day))
+def forget(database: sqlite3.Connection, chain: str, last_day: str) -> None:
+    database.execute("DELETE FROM traffic WHERE chain = ? AND day <= ?", (chain, last_day))
 
 
 def report(database: sqlite3.Connection, chains: list[str], first: date, last: date, top: int) -> Traffic:

@@ -47,14 +47,18 @@ def kept_notes(files: Sequence[str]) -> list[str]:
 def download(file: IO[bytes], org: str | None, kept: Sequence[str], **query: str | None) -> None:
     extends = "".join(f"&extends={size}" for size in {claim_of(note)[1].size for note in kept})
     with stream("GET", in_org(org, "audit", "export", **query) + extends, seconds=None) as reply:
-        for piece in reply:
-            try:
+        try:
+            for piece in reply:
                 file.write(piece)
                 file.flush()
-            except BrokenPipeError:
-                raise
-            except OSError as error:
-                raise Unavailable(f"cannot write the export: {error.strerror}") from None
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise Unavailable(f"cannot write the export: {error.strerror}") from None
+        except Unavailable as error:
+            raise Unavailable(
+                f"the export is not whole: {error}. If that recurs, see `appliance audit verify`"
+            ) from None
 
 
 @click.command()

@@ -11,7 +11,7 @@ from appliance.errors import ApplianceError
 # name: (module, attribute, summary)
 COMMANDS = {
     "approvals": ("approvals", "approvals", "Decide what workspaces have asked for."),
-    "audit": ("audit", "audit", "Read and verify the record."),
+    "audit": ("audit", "audit", "Read, export and verify the record."),
     "credential": ("credential", "credential", "Store secrets that workspaces never see."),
     "egress": ("egress", "egress", "Choose which hosts workspaces may reach."),
     "gate": ("gate", "gate", "Choose what the validation gate checks in a push."),

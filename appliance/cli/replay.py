@@ -25,5 +25,5 @@ def load(org: str | None, since: str) -> "tuple[Stated, list[tuple[Attempt, int]
     stated = msgspec.convert(call("GET", in_org(org, "policy", "stated")), rehearsal.Stated)
     recorded = call("GET", in_org(org, "audit", "attempts", since=since), seconds=None)
     if recorded["horizon"] and datetime.fromisoformat(recorded["horizon"]) > start:
-        say(f"Note: retention has dropped the traffic from before {recorded['horizon'][:10]}.", err=True)
+        say(f"Note: retention has dropped the traffic up to {recorded['horizon'][:10]}.", err=True)
     return stated, msgspec.convert(recorded["attempts"], list[tuple[rehearsal.Attempt, int]])

@@ -147,7 +147,8 @@ def test_files_verify_as_windows_saves_them_and_as_a_bundle_of_several_chains(re
         run_verify(record, folder / "file")
 
 
-def test_an_export_of_a_shortened_chain_fails(record):
+def test_an_export_of_a_shortened_chain_fails_unless_it_is_asked_for_as_it_is(record):
     record.edit(lambda lines: lines.pop())
     with pytest.raises(Unavailable, match="11 lines where 12 were signed"):
         record.export()
+    assert "line 12 was removed" in record.verify_export(*record.export(as_it_is=True))[0].problem

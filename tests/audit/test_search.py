@@ -1,4 +1,6 @@
 import json
+import os
+import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
@@ -8,7 +10,7 @@ from hypothesis import strategies as st
 
 from appliance import config
 from appliance.audit import index, search, traffic
-from appliance.audit.ageing import compress_one
+from appliance.audit.ageing import compress_one, drop_expired
 from appliance.audit.events import EgressClosed, EgressOpened, EgressRefused, MemberChanged
 from appliance.audit.selection import Selection, parse_selection
 from appliance.errors import Invalid
@@ -127,6 +129,20 @@ def test_the_index_is_built_again_from_the_chain(tmp_path, mishap):
     host.write([])
     actor = "ann@a.test" if mishap == "chain replaced" else "appliance"
     assert host.find([ACME]) == host.find([ACME], Selection(member=actor)) == [(ACME, seq) for seq in range(12, 0, -1)]
+
+
+def test_the_index_lets_go_of_what_retention_drops(tmp_path):
+    host, long_ago = Host(tmp_path), datetime.now(UTC) - timedelta(40)
+    record, refusal = host.records[ACME], {"chain": ACME, "port": 443, "rule": ""}
+    host.write([EgressRefused(**refusal, host="old.test", workspace="old", time=long_ago) for _ in range(4)])
+    host.write([EgressRefused(**refusal, host="new.test")])
+    os.utime(record.segments[0], (long_ago.timestamp(),) * 2)
+    drop_expired(host.shelf, ACME, config.Record(retention_days=32), time.time(), lambda event: record.write([event]))
+    host.write([])
+    assert host.find([ACME]) == [(ACME, 6), (ACME, 5)]
+    with search.reading(tmp_path) as database:
+        stored = "\n".join(database.iterdump())
+    assert ("'old" in stored, "'new.test" in stored) == (False, True)
 
 
 def test_a_search_says_so_when_the_index_is_too_far_behind(tmp_path, monkeypatch):

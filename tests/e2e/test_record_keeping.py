@@ -56,8 +56,9 @@ def test_retention_drops_old_segments_says_so_and_what_remains_verifies(lab, org
     (dropped,) = org.events()
     assert (dropped["type"], dropped["through"], dropped["source"]) == ("audit.retention", 3, "audit")
     assert "ok, 1 lines, 1 of them signed; retention dropped the 3 before them" in org.cli("audit verify").stdout
-    assert "retention has dropped" in org.cli("usage --from-record", check=False).stderr
-    assert "retention has dropped" in org.cli("egress suggest").stderr
+    assert "retention has dropped" in org.cli("usage --from-record --since 50d", check=False).stderr
+    assert "No model calls" in org.cli("usage --from-record").stdout
+    assert "retention has dropped" in org.cli("egress suggest --since 50d").stderr
 
 
 def test_events_and_checkpoints_reach_rsyslog_across_outages(lab, org, tmp_path):

@@ -111,7 +111,7 @@ async def export(
         raise Unavailable(f"{error}. What was signed before can be exported with --last-signed") from None
     name = (next(org or chain for chain, org in chains.items()) if len(chains) == 1 else "all") + "-record"
     suffix, media_type = ("zip", _ZIP) if bundle else FORMATS[format][:2]
-    verb = archive.Export(Order(list(chains), selection, format, extends or []), bundle)
+    verb = archive.Export(Order(list(chains), selection, format, extends or [], as_it_is=not fresh), bundle)
     return await streamed(app, caller, verb, media_type, f"{name}-{datetime.now(UTC):%Y%m%d-%H%M%S}.{suffix}")
 
 

@@ -56,7 +56,7 @@ class EgressTotals(BaseModel):
 
 class _FromRecord(BaseModel):
     org: str
-    horizon: datetime | None = Field(description="When the record starts, if retention has dropped what was before.")
+    horizon: datetime | None = Field(description="Up to when retention has dropped the record, if it has.")
 
 
 class UsageInRecord(_FromRecord):
