@@ -6,6 +6,7 @@ from appliance.audit.events import AnyEvent
 from appliance.audit.events.record import EventsLost
 
 MOST_HELD_PER_CHAIN = 50_000
+BATCH_EVENTS = 1000
 
 
 class Backlog:
@@ -20,6 +21,17 @@ class Backlog:
             held.append(event)
         else:
             self._lost[event.chain] += event.count if isinstance(event, EventsLost) else 1
+
+    def take_batch(self) -> list[AnyEvent]:
+        """A whole backlog may be over the limit of one message, and would then never be written."""
+        if sum(map(len, self._held.values())) <= BATCH_EVENTS:
+            return self.take()
+        share, events = max(1, BATCH_EVENTS // len(self._held)), []
+        for held in self._held.values():
+            events += held[:share]
+            del held[:share]
+        self._held = {chain: held for chain, held in self._held.items() if held}
+        return events
 
     def take(self) -> list[AnyEvent]:
         events = [event for held in self._held.values() for event in held]

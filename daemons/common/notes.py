@@ -2,14 +2,11 @@
 
 import threading
 
-from appliance.audit.backlog import Backlog
+from appliance.audit.backlog import BATCH_EVENTS, Backlog
 from appliance.audit.events import AnyEvent
 from appliance.errors import Unavailable
 from appliance.wire import audit
 from daemons.common.threads import repeat
-
-BATCH_EVENTS = 1000
-"""A whole backlog may be over the limit of one message, and would then never be written."""
 
 
 class Notes:

@@ -60,7 +60,7 @@ class Recorder:
 
     def _flush(self) -> None:
         if self._in_flight is None and self._send:
-            waiters, notes = self._waiters, self._notes.take()
+            waiters, notes = self._waiters, self._notes.take_batch()
             if waiters or notes:
                 self._waiters, self._in_flight = [], (waiters, notes)
                 self._send(audit.Append(notes + [event for event, _, _ in waiters]))

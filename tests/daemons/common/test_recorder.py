@@ -67,3 +67,15 @@ def test_a_damaged_chain_refuses_only_its_own_and_its_notes_are_tried_again(link
     assert link.outcomes == ["damaged", None]
     link.clock.pump([WAIT_SECONDS, NOTE_DELAY_SECONDS])
     assert link.batches == [[1, 2, 3], [1]]
+
+
+def test_a_long_outages_backlog_goes_in_batches_and_in_order(link):
+    for number in range(3000):
+        link.recorder.note(event(number, "org_2" if number % 10 else "org_1"))
+    link.clock.advance(NOTE_DELAY_SECONDS)
+    link.up()
+    while sum(map(len, link.batches)) < 3000:
+        link.recorder.written({})
+    sent = [number for batch in link.batches for number in batch]
+    assert max(map(len, link.batches)) <= 1000 and sorted(sent) == list(range(3000))
+    assert [number for number in sent if number % 10] == [number for number in range(3000) if number % 10]
