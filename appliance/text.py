@@ -1,5 +1,10 @@
 """Showing other people's text on a terminal."""
 
+import re
+
+# Fillers and variation selectors count as printable, yet draw nothing.
+_UNSEEN = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+
 
 def inert(value: object) -> str:
     """Text that can neither move the cursor nor start a new line."""
@@ -11,6 +16,11 @@ def inert_lines(text: str) -> str:
     """Only a line feed ends a line, as in git, so a file cannot fake a line of a diff."""
     lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
     return "".join(f"{inert(line.expandtabs())}\n" for line in lines)
+
+
+def inert_source(text: str) -> str:
+    """For code that someone is to approve, in which nothing may go unseen."""
+    return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], inert_lines(text))
 
 
 def inert_json(line: bytes) -> bytes:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from appliance.approvals import CUT_SHORT, NAMES_ONLY
 from appliance.errors import Unavailable
 from appliance.git.gate import Judge
 from appliance.git.protocol import ZERO, Update
@@ -27,7 +28,7 @@ def _start_of(git: Git, most_bytes: int, *arguments: str, given: Iterable[str] =
             if output.read(1):
                 raise _Enough
     except _Enough:
-        text = text.rpartition(b"\n")[0] + b"\n[The rest is left out.]\n"
+        text = text.rpartition(b"\n")[0] + f"\n{CUT_SHORT}\n".encode()
     return text.decode(errors="replace")
 
 
@@ -73,6 +74,6 @@ def preview(judge: Judge) -> str:
         history = _start_of(quarantine.git, LARGEST_PATCHES, *_DIFF, *options, given=quarantine.commits[::-1])
         parts.append((f"== Each commit that is new to upstream\n{history}", True))
     if _holds_secret(judge, "".join(text for text, _ in parts)):
-        parts = [("Only names are shown, since the changes may hold a secret.\n", False), *parts]
+        parts = [(f"{NAMES_ONLY}\n", False), *parts]
         parts = [part for part in parts if not part[1]]
     return judge.masked("".join(text for text, _ in parts))

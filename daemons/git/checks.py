@@ -16,7 +16,7 @@ from appliance.git.preview import preview
 from appliance.git.protocol import ZERO
 from appliance.git.quarantine import Quarantine
 from appliance.policy.git import Command
-from appliance.text import inert, inert_lines
+from appliance.text import inert, inert_source
 from appliance.wire.calls import Done
 from appliance.wire.git import CHECKS, AskApproval, CheckRan, RunCheck, SpendApproval, Standing
 from daemons.git.client import Client
@@ -67,7 +67,7 @@ def _summary(client: Client, judge: Judge, held: list[Finding]) -> str:
 
 def _detail(judge: Judge, findings: list[Finding]) -> str:
     changes = preview(judge)
-    return inert_lines(f"{judge.masked(explained(findings))}\n\n{changes}")
+    return inert_source(f"{judge.masked(explained(findings))}\n\n{changes}")
 
 
 async def ask_approval(client: Client, subject: object, summary: str, detail: str | None = None) -> Standing:

@@ -63,6 +63,8 @@ def test_a_blocked_fetch_shows_in_the_inbox_and_one_click_allows_it(browser, tea
     press(admin.get_by_role("row", name=re.compile(r"^unlisted\.test")), "Allow")
     expect(admin.get_by_role("row")).to_have_count(2)
     assert team.home.fetch("https://unlisted.test/hello").strip() == "hello"
+    # The second half of a double click, which now falls on the other host's button.
+    admin.get_by_role("button", name="Allow", exact=True).dispatch_event("click", {"detail": 2})
     press(admin, "Deny")
     expect(admin.get_by_role("heading", name="Nothing is waiting")).to_be_visible()
     assert "hello" not in team.home.fetch("https://other.unlisted.test/hello")
@@ -88,8 +90,8 @@ def test_a_held_pushs_diff_stays_text_and_its_approval_lands_it(browser, team, p
     page = browser.window(people.admin)
     page.goto(f"/orgs/{team.name}/approvals")
     page.get_by_role("link", name="Review").click()
-    added = page.locator(".diff .added").last
-    expect(added).to_contain_text(f"+{MARKUP}\n+if admin \\u202e\\u2066 then\\x1b[2J\\u2028-removed")
+    added = page.locator(".diff .added")
+    expect(added).to_contain_text([f"+{MARKUP}", "+if admin \\u202e\\u2066 then\\x1b[2J\\u2028-removed"])
     expect(page.locator("main :is(img, script), .diff b")).to_have_count(0)
     assert "if admin" not in people.auditor.get(page.url).body.decode()
     press(page, "Allow this push")

@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter, Response
 
+from appliance.approvals import omissions
 from daemons.control.api import approvals
 from daemons.control.api.common import OrgName, SignedIn
 from daemons.control.console.pages import Page
@@ -21,4 +22,4 @@ def inbox(page: Page, caller: SignedIn, org: OrgName, decided: bool = False) -> 
 @router.get("/orgs/{org}/approvals/{request_id}")
 def request(page: Page, caller: SignedIn, org: OrgName, request_id: str) -> Response:
     found = approvals.show_request(page.app, caller, org, request_id)
-    return page.show("approval", found.org, request=found)
+    return page.show("approval", found.org, request=found, omitted=omissions(found.detail or ""))

@@ -6,7 +6,7 @@ from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
 from appliance.door.origins import local_path, parse_label
-from appliance.errors import Conflict, Unauthenticated
+from appliance.errors import Conflict, Unauthenticated, Unavailable
 from daemons.control.console.pages import Visit
 
 _TITLES = {
@@ -33,7 +33,8 @@ def error_page(request: Request, status: int, message: str) -> Response:
         return RedirectResponse("/sign-in" + ("" if wanted == "/" else f"?{urlencode({'next': wanted})}"), 303)
     stopped = _stopped_workspace(page, request) if status == Conflict.status else None
     title = _TITLES.get(status, "Something went wrong")
-    return page.alone("error", status, title=title, message=_BARE.get(message, message), stopped=stopped)
+    message, outage = _BARE.get(message, message), status == Unavailable.status
+    return page.alone("error", status, title=title, message=message, stopped=stopped, outage=outage)
 
 
 def _stopped_workspace(page: Visit, request: Request) -> dict[str, str] | None:

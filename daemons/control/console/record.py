@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 
 from appliance.audit.events import PLATFORM_CHAIN, of_types, type_of
 from appliance.audit.formats import FORMATS
-from appliance.errors import Invalid
+from appliance.errors import Invalid, Unavailable
 from appliance.policy.roles import Need
 from daemons.control.api import models, record
 from daemons.control.api.common import Auditor, OrgName, SignedIn
@@ -27,19 +27,29 @@ def usage(page: Page, caller: SignedIn, org: OrgName, days: Annotated[int, Query
     org, last = page.app.context.directory.org(org).name, datetime.now(UTC).date()
     first = last - timedelta(days - 1)
 
-    def spend(by: str) -> dict[str, float]:
-        rows = models.report_usage(page.app, caller, org, by, first.isoformat(), last.isoformat())
-        return {str(row[by]): float(row["cost_usd"]) for row in rows}
+    def added_up(by: str, figure: str = "cost_usd") -> dict[str, float]:
+        return {str(row[by]): float(row[figure]) for row in rows.get(by, ())}
 
-    groups = ("model", "member" if caller.oversees else "workspace")
-    egress = record.egress_totals(page.app, caller, org, days, RANKED) if page.can(Need.AUDIT) else None
+    # Each half has a daemon of its own, and is shown without the other.
+    groups, span = ("model", "member" if caller.oversees else "workspace"), (first.isoformat(), last.isoformat())
+    rows, egress, problems = {}, None, {}
+    try:
+        rows = {by: models.report_usage(page.app, caller, org, by, *span) for by in ("day", *groups)}
+    except Unavailable as error:
+        problems["spend"] = str(error)
+    try:
+        egress = record.egress_totals(page.app, caller, org, days, RANKED) if page.can(Need.AUDIT) else None
+    except Unavailable as error:
+        problems["egress"] = str(error)
     carried = {each.day.isoformat(): each.bytes_in + each.bytes_out for each in egress.days} if egress else {}
     return page.show(
         "usage",
         org,
         days=days,
-        spend=charts.daily(spend("day"), first, last),
-        ranked={by: sorted(spend(by).items(), key=lambda pair: -pair[1])[:RANKED] for by in groups},
+        problems=problems,
+        spend=charts.daily(added_up("day"), first, last),
+        unpriced=sum(added_up("day", "unpriced_calls").values()),
+        ranked={by: sorted(added_up(by).items(), key=lambda pair: -pair[1])[:RANKED] for by in groups},
         egress=egress,
         busiest=[(each.host, each.bytes_in + each.bytes_out) for each in egress.hosts] if egress else [],
         refused=[(each.host, each.refusals) for each in egress.refused_hosts] if egress else [],

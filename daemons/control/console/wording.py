@@ -3,14 +3,13 @@
 import json
 import time
 from datetime import UTC, datetime
-from itertools import groupby
 from urllib.parse import quote
 
 from markupsafe import Markup
 
 from appliance.audit.events import Event
 from appliance.policy.spend import in_dollars, to_nanos
-from appliance.text import inert, inert_lines
+from appliance.text import inert, inert_source
 
 _SPANS = ((86400, "day"), (3600, "hour"), (60, "minute"))
 _COMMON_FIELDS = {"type", "session", "tunnel", "call", "member_id", "push", "request", *Event.__struct_fields__}
@@ -85,12 +84,14 @@ def segment(text: str) -> str:
 
 
 def diff(text: str) -> Markup:
+    """An element for each line, so that what wraps is indented and cannot pass for a line of its own."""
+
     def kind_of(line: str) -> str:
         return next((kind for starts, kind in _DIFF_KINDS if line.startswith(starts)), "same")
 
     return Markup().join(
-        Markup('<span class="{}">{}</span>').format(kind, "".join(lines))
-        for kind, lines in groupby(inert_lines(text).splitlines(keepends=True), kind_of)
+        Markup('<span class="{}">{}</span>').format(kind_of(line), line)
+        for line in inert_source(text).splitlines(keepends=True)
     )
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from appliance.errors import ApplianceError
+from appliance.errors import ApplianceError, Unavailable
 from appliance.wire.door import Purpose
 from daemons.control.api import activity, entrances, repos, workspaces
 from daemons.control.api.common import OrgName, SignedIn, Worker, visible_workspace
@@ -60,6 +60,9 @@ def listing(page: Page, caller: SignedIn, org: OrgName, q: str = "") -> Response
 @router.get("/orgs/{org}/workspaces/{name}")
 def workspace(page: Page, caller: SignedIn, org: OrgName, name: str) -> Response:
     app, found = page.app, workspaces.show_workspace(page.app, caller, org, name)
+    ports = None
+    with suppress(Unavailable):
+        ports = entrances.list_ports(app, caller, page.arrival, org, name).ports
     return page.show(
         "workspace",
         found.org,
@@ -67,7 +70,8 @@ def workspace(page: Page, caller: SignedIn, org: OrgName, name: str) -> Response
         owns=caller.owns(app.entrances.workspace(found.id)),
         barred={purpose: _barred(page, caller, found.id, purpose) for purpose in _PURPOSES},
         use=_resources(page, caller, org, [found.name]).get(found.name),
-        addresses=entrances.list_ports(app, caller, page.arrival, org, name),
+        editor=entrances.editor_url(page.arrival, found.id),
+        ports=ports,
         refusals=activity.list_refusals(app, caller, org, name),
     )
 

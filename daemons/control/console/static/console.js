@@ -24,6 +24,8 @@ document.addEventListener("submit", (event) => {
 });
 
 document.addEventListener("click", (event) => {
+  // By the second click of two, the next row may have moved under the pointer.
+  if (event.detail > 1 && event.target.closest("form.action")) return event.preventDefault();
   const target = event.target.closest("[data-open], [data-close], [data-copy], [data-in-place]");
   if (!target) return;
   if ("open" in target.dataset) document.getElementById(target.dataset.open).showModal();
