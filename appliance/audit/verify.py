@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -21,6 +22,14 @@ _DROP_MARK = f'{{"type":"{type_of(LinesDropped)}"'.encode()
 def with_kept(heads: Iterator[Due], chain: str, kept: Sequence[Signed]) -> Iterator[Due]:
     ours = sorted(Due(each.head, kept=True) for each in kept if each.chain == chain)
     return iter(heapq.merge(heads, ours, key=lambda due: due.head.size))
+
+
+def drops_among(lines: list[bytes]) -> Iterator[LinesDropped]:
+    """One that cannot be read excuses nothing."""
+    for line in lines:
+        if line.startswith(_DROP_MARK):
+            with suppress(ValueError, RecursionError):
+                yield msgspec.json.decode(line, type=LinesDropped)
 
 
 def verify_chain(shelf: Shelf, chain: str, keys: Keyring, kept: Sequence[Signed] = ()) -> Verdict:
@@ -74,7 +83,7 @@ def _pieces(folder: Path, walk: Walk, verdict: Verdict, drops: list[LinesDropped
             yield Run(str(segment), number, lines)
             number += len(lines)
             if verdict.dropped:
-                drops += (msgspec.json.decode(line, type=LinesDropped) for line in lines if line.startswith(_DROP_MARK))
+                drops += drops_among(lines)
         path = segment.with_suffix(".frontier")
         # While the walk looks ahead for a line that was moved, its tree stands still.
         if walk.tree.size == before.size + number - 1 != before.size and not _holds(path, msgspec.json.encode(before)):

@@ -68,6 +68,11 @@ def _verify_here(
     if file is not None:
         with opened(file) as export:
             verdicts = _verify_export(file, export, keys, kept)
+        # An export is of one chain or of all.
+        if len(verdicts) > 1:
+            verdicts += _missing(verdicts, kept)
+        elif others := ", ".join(each.chain for each in _missing(verdicts, kept)):
+            click.echo(inert(f"Note: the export lacks {others}, whose checkpoints were kept too."), err=True)
     elif reads_files():
         chains = local_chains(org, chain)
         # A chain that was once signed must still be there.
@@ -79,16 +84,23 @@ def _verify_here(
         with tempfile.TemporaryFile() as export:
             download(export, org, notes, chain=chain, bundle="true")
             export.seek(0)
-            verdicts = _verify_export("the export", export, keys, kept)
-        missing = set() if org or chain else {each.chain for each in kept} - {each.chain for each in verdicts}
-        if not any(verdict.problem for verdict in verdicts):
-            verdicts += (Verdict(each, problem="it is not among the chains that you were given") for each in missing)
+            verdicts = _verify_export("the export", export, keys, kept, whole=True)
+        verdicts += [] if org or chain else _missing(verdicts, kept)
     if kept and not any(verdict.extends or verdict.problem for verdict in verdicts):
         raise Invalid("the checkpoints that were given are of other chains, so they prove nothing here")
     return verdicts
 
 
-def _verify_export(name: str, export: IO[bytes], keys: Keyring, kept: Sequence[Signed]) -> list[Verdict]:
+def _missing(verdicts: list[Verdict], kept: Sequence[Signed]) -> list[Verdict]:
+    if any(verdict.problem for verdict in verdicts):
+        return []
+    missing = {each.chain for each in kept} - {each.chain for each in verdicts}
+    return [Verdict(each, problem="it is not among the chains that you were given") for each in sorted(missing)]
+
+
+def _verify_export(
+    name: str, export: IO[bytes], keys: Keyring, kept: Sequence[Signed], whole: bool = False
+) -> list[Verdict]:
     import zipfile
     import zlib
 
@@ -100,14 +112,14 @@ def _verify_export(name: str, export: IO[bytes], keys: Keyring, kept: Sequence[S
     export.seek(0)
     if not zipped:
         with opened(name + SUFFIX) as proof:
-            return verify_export(name, export, proof, keys, kept)
+            return verify_export(name, export, proof, keys, kept, whole)
     try:
         with zipfile.ZipFile(export) as bundle:
             inner = min(bundle.namelist(), default="")
             if sorted(bundle.namelist()) != [inner, inner + SUFFIX]:
                 raise Invalid(f"{name} is not an export: it should hold one file, and its {SUFFIX} file")
             with bundle.open(inner) as lines, bundle.open(inner + SUFFIX) as proof:
-                return verify_export(inner, lines, proof, keys, kept)
+                return verify_export(inner, lines, proof, keys, kept, whole)
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
         raise Invalid(f"{name} is damaged, or its download was cut short: {error}") from None
 

@@ -7,13 +7,15 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
+from appliance.audit.ageing import drop_expired
 from appliance.audit.checkpoints import Keyring
 from appliance.audit.events import CredentialSet
 from appliance.audit.export import Order, write_bundle
 from appliance.audit.selection import Selection
+from appliance.cli import audit_verify
 from appliance.cli.audit_verify import verify
 from appliance.errors import Invalid, Unavailable
-from tests.audit.keeping import ACME, CHAIN, SENDER, Record
+from tests.audit.keeping import ACME, CHAIN, GLOBEX, SENDER, Record
 
 DENIED = Selection(outcome="deny")
 
@@ -152,3 +154,39 @@ def test_an_export_of_a_shortened_chain_fails_unless_it_is_asked_for_as_it_is(re
     with pytest.raises(Unavailable, match="11 lines where 12 were signed"):
         record.export()
     assert "line 12 was removed" in record.verify_export(*record.export(as_it_is=True))[0].problem
+
+
+@pytest.mark.parametrize("fate", ["nothing", "retention", "first segment removed", "lines withheld"])
+def test_from_another_computer_only_retention_excuses_a_missing_line(tmp_path, monkeypatch, fate):
+    record = Record(tmp_path, 700, retention_days=32).add(4).add(4, outcome="deny")
+    (tmp_path / "kept").write_text(record.note)
+    if fate == "retention":
+        os.utime(record.segments[0], (1, 1))
+        drop_expired(record.shelf, CHAIN, record.settings, datetime.now(UTC).timestamp(), lambda e: record.write([e]))
+    elif fate == "first segment removed":
+        record.segments[0].unlink()
+    order = Order([CHAIN], DENIED if fate == "lines withheld" else Selection())
+    monkeypatch.setattr(audit_verify, "reads_files", lambda: False)
+    monkeypatch.setattr(
+        audit_verify, "download", lambda file, *_, **__: write_bundle(record.shelf, order, SENDER, file, tmp_path)
+    )
+    result = run_verify(record, "--checkpoint", tmp_path / "kept")
+    assert result.exit_code == (fate not in ("nothing", "retention")), result.output
+    assert ("retention dropped the 3 before them" in result.output) == (fate == "retention")
+    assert "partial" not in result.output
+
+
+def test_a_chain_that_was_kept_cannot_vanish_from_an_export_and_none_stands_twice(record):
+    others = [Record(record.folder, chain=chain).add(2) for chain in (ACME, GLOBEX)]
+    (record.folder / "kept").write_text("".join(each.note for each in [record, *others]))
+
+    def verified(*chains):
+        for name, content in zip(["file", "file.checkpoint"], record.export(list(chains)), strict=True):
+            (record.folder / name).write_bytes(content)
+        result = run_verify(record, record.folder / "file", "--checkpoint", record.folder / "kept")
+        return result.exit_code, result.output.splitlines()[-1]
+
+    assert verified(ACME, GLOBEX, CHAIN)[0] == 0
+    assert verified(ACME, CHAIN) == (1, f"{GLOBEX}: FAILED: it is not among the chains that you were given")
+    assert verified(ACME, GLOBEX, CHAIN, ACME) == (1, f"{ACME}: FAILED: it stands twice in the export")
+    assert verified(ACME)[0] == 0
