@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -24,6 +25,8 @@ _DAY = 86400
 _DELETE = 0x7F
 _NEED_NO_RESERVE = of_types("audit.", "identity.audit.", "identity.org.remove")
 """These are all that a removed organisation's chain still gets."""
+_REMOVED = "removed"
+"""An empty file that marks such a chain."""
 
 _encode = msgspec.json.Encoder().encode
 
@@ -48,6 +51,7 @@ class ChainWriter:
         self._room = Room(folder, settings.reserve_bytes)
         self.shortage: str | None = None
         """Why the chain is drawing on its reserve."""
+        self._removed = (folder / _REMOVED).exists()
         self.descriptor = -1
         self.tree = Frontier()
         existing = segments(folder)
@@ -145,7 +149,7 @@ class ChainWriter:
         stale = self._daily and self._length and self._day != time.time() // _DAY
         if (stale or self._length >= self._segment_bytes) and not self._room.objection(0):
             self._start_segment()
-        self.replenish(size, not all(type(event) in _NEED_NO_RESERVE for event in events))
+        self.replenish(size, not (self._removed and all(type(event) in _NEED_NO_RESERVE for event in events)))
         if self.shortage:
             by_operator = source in ("control", "hostd") and all(event.actor == OPERATOR for event in events)
             left = self._allocated - self._length - size
@@ -184,6 +188,10 @@ class ChainWriter:
         self._length += len(data)
         if source == "control" and any(type(each) is OrgRemoved and each.org_id == each.chain for each in events):
             self._release()
+            self._removed = True
+            # The events are written, and must not be refused for this.
+            with suppress(OSError):
+                (self._folder / _REMOVED).touch(0o600)
 
     def close(self) -> None:
         if self.descriptor >= 0:

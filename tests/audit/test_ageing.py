@@ -16,6 +16,7 @@ from appliance.audit import room
 from appliance.audit.ageing import compress_one, drop_expired
 from appliance.audit.compression import FRAME_BYTES, compress
 from appliance.audit.events import OrgRemoved
+from appliance.audit.events.record import RecordRead
 from appliance.audit.onward import OnwardReader, note_delivery
 from appliance.audit.segments import compressed_path, open_segment
 from appliance.audit.selection import Selection
@@ -136,6 +137,22 @@ def test_one_organisations_flood_leaves_another_its_reserve_and_room_to_grow(tmp
     assert [each.add(1, reason="x" * 8000).verify().problem for each in (quiet, loud)] == [None, None]
 
 
+def test_readings_neither_hide_a_shortage_nor_use_up_the_operators_part_of_the_reserve(tmp_path, disk):
+    record = Record(tmp_path, chain=ACME, reserve_bytes=1 << 16).add(1)
+    disk.size = 0
+
+    def read():
+        record.writer.append([RecordRead(chain=ACME, actor="ann@acme.test", what="search", filter="")], "control")
+
+    record.add(1, reason="x" * 8000)
+    read()
+    assert record.writer.shortage == "the record's disk is full"
+    flood(record)
+    with pytest.raises(room.Full):
+        [read() for _ in range(1000)]
+    assert record.file.stat().st_blocks * 512 - record.file.stat().st_size >= 1 << 13
+
+
 def test_on_a_disk_smaller_than_the_reserve_events_are_still_taken(tmp_path, disk):
     assert Record(tmp_path, reserve_bytes=64 << 20).add(100, reason="x" * 8000).writer.shortage is None
 
@@ -145,6 +162,8 @@ def test_the_reserve_is_really_allocated_outlasts_a_restart_and_goes_with_its_or
     record.reopen()
     assert [segment.stat().st_blocks * 512 >= 1 << 20 for segment in record.segments] == [False, False, True]
     record.writer.append([OrgRemoved(chain=ACME, org_id=ACME)], "control")
+    record.reopen()
+    record.write([RecordRead(chain=ACME, what="search", filter="")])
     assert record.file.stat().st_blocks * 512 < 1 << 16
 
 
