@@ -85,8 +85,13 @@ class Chains:
             return None
         self._failed.pop(chain, None)
         self._signed[chain] = signed.size if signed else 0
-        self._unsynced.add(chain)
+        self._sync_soon(chain)
         return writer
+
+    def _sync_soon(self, chain: str) -> None:
+        if not self._unsynced:
+            self._clock.callLater(SYNC_SECONDS, self.sync)
+        self._unsynced.add(chain)
 
     def _writer_in_place(self, chain: str) -> ChainWriter | None:
         """Lines written to a file that has been replaced would be lost, and then signed."""
@@ -103,10 +108,7 @@ class Chains:
             by_chain.setdefault(event.chain, []).append(event)
         refused = {}
         for chain, batch in by_chain.items():
-            writer = self._writer_in_place(chain)
-            if writer is None:
-                writer = self._open(chain)
-                self._clock.callLater(SYNC_SECONDS, self.sync)
+            writer = self._writer_in_place(chain) or self._open(chain)
             if writer is None:
                 refused[chain] = self._failed[chain][1]
                 continue
@@ -118,9 +120,7 @@ class Chains:
             except OSError as error:
                 refused[chain] = self._fail(chain, error)
                 continue
-            if not self._unsynced:
-                self._clock.callLater(SYNC_SECONDS, self.sync)
-            self._unsynced.add(chain)
+            self._sync_soon(chain)
         return refused
 
     def sync(self) -> Deferred[dict[str, str]]:
