@@ -61,9 +61,11 @@ class Courier:
 
     def _batches(self, channel: Channel, lines: list[bytes]) -> Iterator[list[bytes]]:
         """The cursor is at the end of the last batch that was taken."""
-        while lines:
-            yield lines
-            lines = self._read(channel)
+        # What was sent is still to be confirmed. The next delivery meets the failure again, and reports it.
+        with suppress(ApplianceError):
+            while lines:
+                yield lines
+                lines = self._read(channel)
 
     def _failed(self, error: Exception) -> None:
         expected = isinstance(error, ApplianceError)

@@ -133,6 +133,14 @@ def test_syslog_counts_as_delivered_only_what_a_living_collector_has_read(record
     assert last_delivery(record.shelf, "siem").seq(ACME) == (7 if fate == "lives" else 0)
 
 
+def test_a_chain_that_cannot_be_read_is_reported_and_keeps_no_other_from_being_confirmed(record):
+    Record(record.folder, 700, GLOBEX).add(2)
+    (record.folder / f"{GLOBEX}.jsonl").write_text("damaged\n")
+    with pytest.raises(Unavailable, match=GLOBEX):
+        deliver(record, SimpleNamespace(carry=list))
+    assert last_delivery(record.shelf, "siem").seq(ACME) == 7
+
+
 @pytest.mark.parametrize(("granted", "dialled"), [([], []), (["10.20.0.0/16"], [("10.20.0.9", 6514)])])
 def test_a_collector_at_a_private_address_is_dialled_only_if_the_operator_grants_it(granted, dialled):
     reactor, attempts = MemoryReactorClock(), []
