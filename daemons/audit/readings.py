@@ -7,14 +7,12 @@ import msgspec
 
 from appliance import paths
 from appliance.audit.events import Event
-from appliance.audit.events.record import RecordRead
+from appliance.audit.events.record import FOLD_SECONDS, RecordRead
 from appliance.wire.audit import HELD_READINGS
 from daemons.audit.chains import Chains
 from daemons.common.links import Reactor
 
 log = logging.getLogger(__name__)
-
-FOLD_SECONDS = 600
 
 
 def _key(event: Event) -> tuple[str, ...] | None:

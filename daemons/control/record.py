@@ -1,16 +1,17 @@
 """The record as each caller may read it. The archive does the reading, and each reading is itself recorded."""
 
-from collections import deque
-from collections.abc import Sequence
-from contextlib import suppress
+import threading
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import date
 
-from appliance.audit.events import PLATFORM_CHAIN, AnyEvent
-from appliance.audit.events.record import RecordExported, RecordRead
+from appliance.audit.events import PLATFORM_CHAIN
+from appliance.audit.events.record import FOLD_SECONDS, RecordExported, RecordRead
 from appliance.audit.search import Page, parse_cursor
 from appliance.audit.selection import as_written, parse_selection
 from appliance.audit.traffic import Traffic
-from appliance.errors import ApplianceError, Forbidden, NotFound, Unavailable
+from appliance.errors import ApplianceError, Forbidden, NotFound, Throttled, Unavailable
 from appliance.names import parse_name
 from appliance.wire import archive, audit
 from appliance.wire.archive import ARCHIVE
@@ -21,15 +22,29 @@ from daemons.control.directory import ANY_ORG
 from daemons.control.identity.accounts import Caller
 
 ANSWER_SECONDS = 20
+MOST_AT_ONCE = 8
+"""Readings of one kind, for each person."""
+MOST_HELD = 1000
+"""Readings of a chain that cannot be written. Every organisation's changes wait while held events are tried again."""
 KEPT_CONNECTIONS = 2
 
 Chains = dict[str, str | None]
 """Each with its organisation's name."""
 
 
+def _kind(event: RecordRead | RecordExported) -> object:
+    """Held readings are folded as written ones are, and exports never."""
+    if isinstance(event, RecordExported):
+        return object()
+    return event.actor, event.what, event.filter, event.time.timestamp() // FOLD_SECONDS
+
+
 class Record:
     def __init__(self, context: Context) -> None:
         self._context = context
+        self._lock = threading.Lock()
+        self._under_way = Counter[tuple[str, str | None]]()
+        self._held: dict[str, set[object]] = {}
         self._idle: deque[Channel] = deque(maxlen=KEPT_CONNECTIONS)
 
     def ask(self, verb: Message, expected: type[R]) -> R:
@@ -48,6 +63,20 @@ class Record:
         self._idle.append(channel)
         assert isinstance(reply, expected)
         return reply
+
+    @contextmanager
+    def _turn(self, caller: Caller) -> Iterator[None]:
+        """For a wait in one of the threads that all requests share."""
+        who = (caller.name, caller.member_id)
+        with self._lock:
+            if self._under_way[who] >= MOST_AT_ONCE:
+                raise Throttled(f"you have {MOST_AT_ONCE} questions to the record under way; let one end first")
+            self._under_way[who] += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._under_way[who] -= 1
 
     def chains(self, caller: Caller, org: str, chain: str | None = None) -> Chains:
         """To an operator, `-` is every chain: the platform's, and those of removed organisations too."""
@@ -76,36 +105,50 @@ class Record:
         asked = as_written(**filters)
         noted = chains if len(chains) == 1 else {PLATFORM_CHAIN: None}
         self._note(
-            [RecordRead(chain=c, org=org, actor=caller.name, what=what, filter=asked) for c, org in noted.items()]
+            caller,
+            [RecordRead(chain=c, org=org, actor=caller.name, what=what, filter=asked) for c, org in noted.items()],
         )
 
     def note_export(self, caller: Caller, chains: Chains, format: str, **filters: str | None) -> None:
         asked = as_written(**filters)
         self._note(
+            caller,
             [
                 RecordExported(chain=c, org=org, actor=caller.name, format=format, filter=asked)
                 for c, org in chains.items()
-            ]
+            ],
         )
 
-    def _note(self, events: Sequence[AnyEvent]) -> None:
+    def _note(self, caller: Caller, events: Sequence[RecordRead | RecordExported]) -> None:
         """A chain that cannot be written is when its readers need it most, so the event is then held for later."""
         try:
             self._context.journal.record(events)
         except Unavailable:
-            with self._context.journal.change(events, waits=False):
+            held = {event.chain: self._held.setdefault(event.chain, set()) for event in events}
+            if not caller.operator and any(len(kinds) >= MOST_HELD for kinds in held.values()):
+                raise
+            new = [event for event in events if _kind(event) not in held[event.chain]]
+            with self._context.journal.change(new, waits=False):
                 pass
+            for event in new:
+                held[event.chain].add(_kind(event))
+        else:
+            for event in events:
+                self._held.pop(event.chain, None)
 
-    def sign(self, chains: Chains) -> None:
-        unsigned = audit.ask(audit.Checkpoint(list(chains)), timeout=60)
+    def sign(self, caller: Caller, chains: Chains) -> None:
+        with self._turn(caller):
+            unsigned = audit.ask(audit.Checkpoint(list(chains)), timeout=60)
         if problems := [unsigned[chain] for chain in chains if chain in unsigned]:
             raise Unavailable("; ".join(problems))
 
     def search(self, caller: Caller, chains: Chains, limit: int, cursor: str | None, **filters: str | None) -> Page:
         verb = archive.Search(list(chains), parse_selection(**filters), limit, parse_cursor(cursor) if cursor else None)
-        self.note_reading(caller, chains, "search", **filters)
-        return self.ask(verb, archive.Found).page
+        with self._turn(caller):
+            self.note_reading(caller, chains, "search", **filters)
+            return self.ask(verb, archive.Found).page
 
     def traffic(self, caller: Caller, chains: Chains, first: date, last: date, top: int) -> Traffic:
-        self.note_reading(caller, chains, "egress totals")
-        return self.ask(archive.SumTraffic(list(chains), first, last, top), archive.TrafficSums).traffic
+        with self._turn(caller):
+            self.note_reading(caller, chains, "egress totals")
+            return self.ask(archive.SumTraffic(list(chains), first, last, top), archive.TrafficSums).traffic

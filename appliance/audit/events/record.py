@@ -4,6 +4,9 @@ from datetime import datetime
 
 from appliance.audit.events.base import Counted, Event
 
+FOLD_SECONDS = 600
+"""Within this time, the same reading by the same person is written once."""
+
 
 class EventsLost(Counted, kw_only=True, tag="audit.lost"):
     """A daemon held more events than it had room for, while the record was out of reach."""

@@ -77,7 +77,7 @@ def egress_totals(
 def make_checkpoints(app: App, caller: Auditor, org: OrgName, chain: ChainName = None) -> list[str]:
     """Sign now, and give each chain's checkpoint."""
     chains = app.record.chains(caller, org, chain)
-    app.record.sign(chains)
+    app.record.sign(caller, chains)
     return app.record.ask(archive.ReadCheckpoints(list(chains)), archive.Texts).texts
 
 
@@ -106,7 +106,7 @@ async def export(
     await run_in_threadpool(app.record.note_export, caller, chains, format, **filters)
     try:
         if fresh:
-            await run_in_threadpool(app.record.sign, chains)
+            await run_in_threadpool(app.record.sign, caller, chains)
     except Unavailable as error:
         raise Unavailable(f"{error}. What was signed before can be exported with --last-signed") from None
     name = (next(org or chain for chain, org in chains.items()) if len(chains) == 1 else "all") + "-record"

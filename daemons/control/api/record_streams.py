@@ -17,11 +17,10 @@ from appliance.wire.archive import ARCHIVE, Chunk
 from appliance.wire.calls import Done, Failed, R
 from appliance.wire.codec import Channel, Message
 from daemons.control.identity.accounts import Caller
+from daemons.control.record import MOST_AT_ONCE
 from daemons.control.services import Services
 
 RECHECK_SECONDS = 0.5
-MOST_AT_ONCE = 8
-"""For each person."""
 
 T = TypeVar("T")
 _under_way = Counter[tuple[str, str | None]]()
