@@ -4,6 +4,7 @@ import re
 
 import click
 
+from appliance.approvals import omissions
 from appliance.cli.client import call, in_org
 from appliance.cli.common import inert, json_option, org_option, print_json, print_rows, say
 from appliance.errors import Invalid
@@ -44,6 +45,9 @@ def show(request_id: str, org: str | None, as_json: bool) -> None:
         print_json(shown)
     else:
         say(f"{shown['id']} ({shown['state']}): {inert(shown['summary'])}\n\n{shown['detail'] or ''}".rstrip())
+        # Last, since a terminal shows the end of a long diff.
+        for omission in omissions(shown["detail"] or ""):
+            say(f"Not all is shown: {omission}", err=True)
 
 
 @approvals.command()

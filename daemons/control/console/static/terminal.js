@@ -25,7 +25,7 @@ const terminal = new Terminal({
   },
 });
 const fit = new FitAddon.FitAddon();
-let socket, ready, undrawn = 0, waitMs = 250;
+let socket, ready, skipping, undrawn = 0, waitMs = 250;
 
 function show(text, tone) {
   Object.assign(status, { textContent: text, className: `badge ${tone}` });
@@ -48,7 +48,9 @@ function sendSize() {
 }
 
 function draw(bytes) {
-  if (undrawn > MOST_UNDRAWN_BYTES) return;
+  const flooded = undrawn > MOST_UNDRAWN_BYTES;
+  if (flooded && !skipping) terminal.write("\x1b[0m\r\n[Output came faster than it could be drawn, and some is left out.]\r\n");
+  if ((skipping = flooded)) return;
   undrawn += bytes.length;
   terminal.write(bytes, () => (undrawn -= bytes.length));
 }
