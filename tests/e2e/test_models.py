@@ -70,7 +70,8 @@ def ask(workspace, *arguments, **options):
 
 
 def keys_seen(lab):
-    return [seen["headers"].get("x-api-key") for seen in lab.seen() if seen.get("host") == "api.anthropic.com"]
+    requests = (seen for seen in lab.seen() if seen["kind"] == "http")
+    return [seen["headers"].get("x-api-key") for seen in requests if seen["host"] == "api.anthropic.com"]
 
 
 @pytest.fixture(scope="module")
