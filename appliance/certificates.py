@@ -108,7 +108,7 @@ def load_into(context: ssl.SSLContext, pem: bytes) -> None:
     # OpenSSL reads keys from files alone, and this one is on no disk.
     with open(os.memfd_create("certificate"), "wb", buffering=0) as file:  # noqa: PTH123
         file.write(pem)
-        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password=b"")
 
 
 def read_secrets(path: Path) -> dict[str, str]:

@@ -3,7 +3,6 @@
 import re
 import ssl
 import sys
-from hashlib import sha256
 
 import click
 
@@ -12,13 +11,10 @@ from appliance.cli.common import say
 from appliance.cli.dialling import Untrusted, dial
 from appliance.cli.exchange import exchange
 from appliance.cli.sign_in import SignIn
+from appliance.door.fingerprint import fingerprint_of
 from appliance.errors import Invalid, NotFound
 
 LARGEST_CA = 1 << 14
-
-
-def fingerprint_of(certificate: bytes) -> str:
-    return sha256(certificate).digest().hex(":").upper()
 
 
 def parse_fingerprint(typed: str) -> str:
@@ -48,8 +44,8 @@ def _offered(origin: str) -> bytes:
 
 
 def _confirmed(origin: str, expected: str | None) -> SignIn:
-    certificate = _offered(origin)
-    to, found = SignIn(origin, ca=ssl.DER_cert_to_PEM_cert(certificate)), fingerprint_of(certificate)
+    pem = ssl.DER_cert_to_PEM_cert(_offered(origin))
+    to, found = SignIn(origin, ca=pem), fingerprint_of(pem)
     if expected not in (None, found):
         raise Untrusted(f"the CA of {origin} has the fingerprint {found}, not the one given, so nothing was sent")
     try:

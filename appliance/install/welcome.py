@@ -1,9 +1,7 @@
 """The installer's last words: how to reach the console, trust it and sign in. It runs on the host."""
 
-import hashlib
 import re
 import socket
-import ssl
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -15,6 +13,7 @@ import psutil
 
 from appliance.cli.client import call_as_root
 from appliance.config import EVERY_ADDRESS, HostConfig, is_local_name, load_config
+from appliance.door.fingerprint import fingerprint_of
 from appliance.install.host import lockout
 from appliance.install.host.outcome import Outcome, report
 from appliance.install.settings import THIS_MACHINE
@@ -59,10 +58,6 @@ def _own_login() -> Login:
 def _public_address() -> str | None:
     own = (each.address for link in psutil.net_if_addrs().values() for each in link if each.family == socket.AF_INET)
     return next((address for address in own if ip_address(address).is_global), None)
-
-
-def fingerprint(pem: str) -> str:
-    return hashlib.sha256(ssl.PEM_cert_to_DER_cert(pem)).digest().hex(":").upper()
 
 
 def reaching(config: HostConfig, login: Login, public: str | None) -> Iterator[str]:
@@ -110,7 +105,7 @@ def trusting(config: HostConfig, local: hostd.LocalAuthority) -> Iterator[str]:
             f"{served} from this appliance's own CA, so a browser warns until it trusts that; docs/tls.md has the "
             f"other choices. The CA is at {config.origin}/v1/ca.crt and its SHA-256 fingerprint is:"
         )
-        yield f"  {fingerprint(local.pem)}"
+        yield f"  {fingerprint_of(local.pem)}"
 
 
 def signing_in(config: HostConfig) -> Iterator[str]:

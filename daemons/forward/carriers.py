@@ -13,6 +13,7 @@ from typing import NamedTuple, Protocol
 
 from appliance.audit.collectors import Collector
 from appliance.audit.formats import Sender, syslog_message
+from appliance.certificates import load_into
 from appliance.errors import Unavailable
 from daemons.common.fetching import fetch
 
@@ -65,12 +66,10 @@ class Webhook:
 def _tls(trusted: Path, client_pem: bytes | None) -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=trusted)
     if client_pem:
-        with os.fdopen(os.memfd_create("client"), "wb", buffering=0) as file:
-            file.write(client_pem)
-            try:
-                context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password=b"")
-            except ssl.SSLError:
-                raise Unavailable("its secret is not a certificate with its unencrypted key, in PEM") from None
+        try:
+            load_into(context, client_pem)
+        except ssl.SSLError:
+            raise Unavailable("its secret is not a certificate with its unencrypted key, in PEM") from None
     return context
 
 

@@ -79,7 +79,7 @@ class Command:
         env = {"TERM": "xterm-256color"} | start.env if start.terminal else start.env
         request = hostd.Exec(admission.ticket.workspace_id, admission.actor, start.command, env, start.terminal)
         try:
-            call = self._call = await asking.begin(door.reactor, door.hostd, request, hostd.Done | hostd.Exited)
+            call = self._call = await asking.begin(door.reactor, hostd.HOSTD, request, hostd.Done | hostd.Exited)
         except ApplianceError as error:
             self.cut(str(error))
             return

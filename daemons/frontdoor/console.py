@@ -30,7 +30,6 @@ _CONTROL = "control"
 
 class Console:
     def __init__(self, door: "Door") -> None:
-        self.socket = paths.WEB_SOCKET
         self._door = door
         self._by_purpose: dict[str, Callable[[WebSocket], object]] = {"stream": Commands(door).serve, "attach": Tunnel}
 
@@ -46,7 +45,7 @@ class Console:
         deadline = reactor.seconds() + RESTART_SECONDS
         while True:
             connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
-            if not connection.connect_ex(str(self.socket)):
+            if not connection.connect_ex(str(paths.WEB_SOCKET)):
                 break
             connection.close()
             if reactor.seconds() > deadline:

@@ -15,8 +15,7 @@ from appliance.config import HostConfig
 from appliance.door.forwarded import FrontEnd, plain_address
 from appliance.door.origins import parse_label
 from appliance.door.throttle import neighbourhood
-from appliance.wire import door, hostd
-from appliance.wire.calls import Daemon
+from appliance.wire import door
 from appliance.wire.codec import closing_all
 from daemons.common.gateways import Reader
 from daemons.common.links import Reactor
@@ -42,17 +41,10 @@ Serve = Callable[[Visitor], None]
 
 
 class Door:
-    def __init__(
-        self,
-        reactor: Reactor,
-        config: HostConfig,
-        capacity: int,
-        control: Daemon = door.CONTROL,
-        host: Daemon = hostd.HOSTD,
-    ) -> None:
-        self.reactor, self.config, self.control, self.hostd = reactor, config, control, host
+    def __init__(self, reactor: Reactor, config: HostConfig, capacity: int) -> None:
+        self.reactor, self.config = reactor, config
         self.poller = Poller(reactor, lambda: True, lambda endpoint: endpoint.on_broken and endpoint.on_broken())
-        self.admissions = Admissions(partial(ask, reactor, control))
+        self.admissions = Admissions(partial(ask, reactor, door.CONTROL))
         self.certificates = Certificates()
         self.front_end = FrontEnd(config.door.front_end)
         self.console, self.sites = Console(self), Sites(self)
@@ -60,7 +52,7 @@ class Door:
         self._capacity = capacity
         self._visitors: set[Visitor] = set()
         self._by_address: dict[str, dict[Visitor, None]] = {}
-        self._silent: dict[Visitor, str] = {}
+        self._silent: set[Visitor] = set()
         self._silent_by_address: Counter[str] = Counter()
         self._listeners: list[tuple[Any, socket.socket]] = []
         self._server_for = lru_cache(4096)(self._find_server)
@@ -106,7 +98,8 @@ class Door:
             wire = TlsWire(connection, context, None, READ_BYTES) if encrypted else None
             visitor = Visitor(self, Stream(self.poller, connection, wire), peer, encrypted, trusted)
             self._visitors.add(visitor)
-            self._by_address.setdefault(place, {})[visitor], self._silent[visitor] = None, place
+            self._by_address.setdefault(place, {})[visitor] = None
+            self._silent.add(visitor)
             self._silent_by_address[place] += 1
 
     def _make_room(self) -> None:
@@ -117,10 +110,11 @@ class Door:
 
     def headed(self, visitor: Visitor) -> None:
         self.large_heads.discard(visitor)
-        if place := self._silent.pop(visitor, None):
-            self._silent_by_address[place] -= 1
-            if not self._silent_by_address[place]:
-                del self._silent_by_address[place]
+        if visitor in self._silent:
+            self._silent.remove(visitor)
+            self._silent_by_address[visitor.place] -= 1
+            if not self._silent_by_address[visitor.place]:
+                del self._silent_by_address[visitor.place]
 
     def departed(self, visitor: Visitor) -> None:
         self.headed(visitor)

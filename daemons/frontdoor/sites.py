@@ -124,7 +124,7 @@ class Sites:
 
     async def _start_editor(self, origin: _Origin, held: Held) -> None:
         verb = door.StartEditor(held.admission.ticket, f"https://{origin.console.decode()}")
-        await asking.ask(self._door.reactor, self._door.control, verb, hostd.Done)
+        await asking.ask(self._door.reactor, door.CONTROL, verb, hostd.Done)
 
     def _restart_editor_without_transfer(self, origin: _Origin, visitor: Visitor, held: Held) -> None:
         if not held.admission.file_transfer:
@@ -135,7 +135,7 @@ class Sites:
         workspace_id, port = origin.site
         verb = hostd.Dial(workspace_id, port, EDITOR_SOCKET if port == EDITOR else "")
         try:
-            call = await asking.begin(self._door.reactor, self._door.hostd, verb, hostd.Done)
+            call = await asking.begin(self._door.reactor, hostd.HOSTD, verb, hostd.Done)
         except Conflict as error:
             visitor.refuse(502, str(error), retry=visitor.request.method == b"GET")
             return

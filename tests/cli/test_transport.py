@@ -10,7 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from appliance.cli import client, dialling, sign_in
-from appliance.cli.pinning import fingerprint_of, settle_trust
+from appliance.cli.pinning import settle_trust
+from appliance.door.fingerprint import fingerprint_of
 from appliance.errors import ApplianceError, Forbidden, Unavailable
 from daemons.hostd.authority import Authority
 
@@ -124,16 +125,16 @@ def test_only_the_ca_that_was_shown_is_pinned(serve, tmp_path, monkeypatch):
     shown = Authority(true, "appliance.localhost").certificate()
     server = serve(lambda server: reply(200, (shown + server.ca).encode()))
     with pytest.raises(ApplianceError, match="not from the CA that it serves"):
-        settle_trust(server.origin, fingerprint_of(ssl.PEM_cert_to_DER_cert(shown)), afresh=False)
+        settle_trust(server.origin, fingerprint_of(shown), afresh=False)
     assert (sign_in.known(server.origin), any("apl_" in head for head in server.heads)) == ({}, False)
 
     shown = server.ca
-    assert settle_trust(server.origin, fingerprint_of(ssl.PEM_cert_to_DER_cert(shown)), afresh=False).ca == shown
+    assert settle_trust(server.origin, fingerprint_of(shown), afresh=False).ca == shown
 
 
 def test_a_stored_sign_in_is_not_sent_to_another_appliance_at_the_same_address(serve, tmp_path):
     server = serve(lambda server: reply(200, server.ca.encode()))
-    fingerprint = fingerprint_of(ssl.PEM_cert_to_DER_cert(server.ca))
+    fingerprint = fingerprint_of(server.ca)
     sign_in.store(settle_trust(server.origin, fingerprint, afresh=False)._replace(token="apl_first"))
     settle_trust(server.origin, fingerprint, afresh=False)
     assert sign_in.stored().token == "apl_first"

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from appliance.config import Acme, Door, HostConfig, OwnCertificate
+from appliance.door.fingerprint import fingerprint_of
 from appliance.errors import Invalid
 from appliance.install import welcome
 from appliance.install.distribution import data_directory
@@ -128,4 +129,4 @@ def test_the_fingerprint_is_the_one_that_openssl_shows(certificate):
     shown = subprocess.check_output(
         ["openssl", "x509", "-noout", "-sha256", "-fingerprint"], input=certificate, text=True
     )
-    assert welcome.fingerprint(certificate) == shown.strip().partition("=")[2]
+    assert fingerprint_of(certificate) == shown.strip().partition("=")[2]

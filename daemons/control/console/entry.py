@@ -1,11 +1,9 @@
 """The pages on the way in: signing in, links, trusting the CA, the client, and the checklist."""
 
-from hashlib import sha256
-from ssl import PEM_cert_to_DER_cert
-
 from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
+from appliance.door.fingerprint import fingerprint_of
 from appliance.door.origins import local_path
 from appliance.policy.roles import Need
 from appliance.wire import hostd
@@ -48,8 +46,7 @@ def pair_client(page: Page, _: InPerson) -> Response:
 @router.get("/trust")
 def trust(page: Page, _: Anyone) -> Response:
     pem = page.app.context.ask_hostd(hostd.ReadAuthority(), hostd.LocalAuthority).pem
-    fingerprint = sha256(PEM_cert_to_DER_cert(pem)).digest().hex(":").upper() if pem else None
-    return page.alone("trust", fingerprint=fingerprint)
+    return page.alone("trust", fingerprint=fingerprint_of(pem) if pem else None)
 
 
 @router.get("/client")

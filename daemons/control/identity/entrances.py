@@ -31,6 +31,11 @@ class _Coming(NamedTuple):
     path: str
 
 
+def _refuse_brokers_port(port: int) -> None:
+    if port in BROKER_PORTS:
+        raise Forbidden(f"port {port} is a broker's listener, which serves the workspace alone")
+
+
 class Entrances:
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -45,8 +50,7 @@ class Entrances:
         """By what right the caller goes in. Raises if there is none."""
         if not caller.belongs_to(workspace.org_id) or workspace.throwaway or workspace.state in ("removing", "removed"):
             raise NotFound("there is no such workspace")
-        if port in BROKER_PORTS:
-            raise Forbidden(f"port {port} is a broker's listener, which serves the workspace alone")
+        _refuse_brokers_port(port)
         right = self._basis(caller, workspace, purpose, port)
         if purpose in _SWITCHES:
             key, what = _SWITCHES[purpose]
@@ -63,10 +67,8 @@ class Entrances:
     def _basis(self, caller: Caller, workspace: Workspace, purpose: Purpose, port: int) -> str:
         session = caller.session
         if purpose == "preview" and port in self.shared(workspace) and not caller.owns(workspace):
-            caller.standing.require(Need.SIGN_IN, changes=False)
-            if not (session and session.kind == "token"):
-                return "shared"
-            caller.standing.require(Need.WORK, changes=True)
+            by_token = session is not None and session.kind == "token"
+            caller.standing.require(Need.WORK if by_token else Need.SIGN_IN, changes=by_token)
             return "shared"
         if session and session.kind == "attach":
             if (purpose, session.workspace_id) != ("attach", workspace.id):
@@ -197,8 +199,7 @@ class Entrances:
         """Only its owner shares a port. An admin can also end that."""
         if not caller.owns(workspace) and caller.account and (shared or not caller.administers):
             raise Forbidden(f"only the owner of {workspace.name} can share its ports")
-        if port in BROKER_PORTS:
-            raise Forbidden(f"port {port} is a broker's listener, which serves the workspace alone")
+        _refuse_brokers_port(port)
         if (port in self.shared(workspace)) == shared:
             return
         event = PortShared(**self._directory.about(workspace, caller.name), port=port, shared=shared)

@@ -17,6 +17,7 @@ from daemons.control.identity.sessions import Sessions
 from daemons.control.people import People
 
 _PROVIDER = Actor("single sign-on")
+_IN_ORG = "member_id IN (SELECT id FROM members WHERE org_id = ?)"
 
 
 def ask_provider(verb: AskProvider) -> ProviderSaid:
@@ -51,8 +52,7 @@ class SingleSignOn:
             self._store.execute("DELETE FROM sso_providers WHERE org_id = ?", org.id)
             if settings:
                 self._store.put("sso_providers", (org.id, after))
-            in_org = "member_id IN (SELECT id FROM members WHERE org_id = ?)"
-            for whose in self._accounts.where(f"sso_subject IS NOT NULL AND NOT operator AND {in_org}", org.id):
+            for whose in self._accounts.where(f"sso_subject IS NOT NULL AND NOT operator AND {_IN_ORG}", org.id):
                 sessions = [each for each in self._sessions.of(whose) if each.kind != "token"]
                 self._sessions.drop(actor, whose, sessions, "single sign-on was changed")
         self._context.take_effect()
@@ -69,9 +69,8 @@ class SingleSignOn:
             raise
 
     def _account_for(self, org: Org, settings: Settings, claimed: Claimed, signed_in: Caller | None) -> Caller:
-        in_org = "member_id IN (SELECT id FROM members WHERE org_id = ?)"
-        known = self._accounts.where(f"sso_subject = ? AND {in_org}", claimed.subject, org.id)
-        whose = next(iter(known or self._accounts.where(f"email = ? AND {in_org}", claimed.email, org.id)), None)
+        known = self._accounts.where(f"sso_subject = ? AND {_IN_ORG}", claimed.subject, org.id)
+        whose = next(iter(known or self._accounts.where(f"email = ? AND {_IN_ORG}", claimed.email, org.id)), None)
         if whose and whose.member and whose.member.suspended:
             raise Forbidden(f"{whose.name} is suspended; an admin can lift that")
         if settings.groups and claimed.role is None:
