@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests.e2e.browsing import chromium_in
@@ -10,6 +12,9 @@ from tests.lab import Lab
 @pytest.fixture(scope="session")
 def lab():
     """One installed lab for all tests. Each leaves it healthy, and removes what it made."""
+    if kept := os.environ.get("APPLIANCE_LAB"):
+        yield Lab.attach(kept)
+        return
     with Lab() as running:
         yield running
 

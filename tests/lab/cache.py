@@ -15,7 +15,7 @@ LAYERS = ROOT / "layers"
 DOWNLOADS = ROOT / "downloads"
 LABS = ROOT / "labs"
 
-VERSIONS_KEPT = 4
+VERSIONS_KEPT = 8
 
 
 def layer(kind, inputs, build):
@@ -54,7 +54,7 @@ def _build(path, build):
     unfinished.mkdir()
     build(unfinished)
     unfinished.rename(path)
-    _say(f"built the {path.parent.name} layer in {time.monotonic() - started:.0f} s")
+    _say(f"built the {path.parent.name} layer {path.name} in {time.monotonic() - started:.0f} s")
 
 
 def _prune(kind):

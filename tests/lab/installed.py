@@ -66,8 +66,11 @@ tail --lines 30 /var/log/appliance/*.log
 
 
 def layer(blank, new_blank_lab):
-    if os.environ.get("APPLIANCE_LAB_REUSE") and (built := cache.versions("installed")):
-        return built[0]
+    if wanted := os.environ.get("APPLIANCE_LAB_REUSE"):
+        for built in cache.versions("installed"):
+            if wanted in ("1", built.name):
+                built.touch()
+                return built
     packages = (blank / "root/var/lib/dpkg/status").read_text()
     inputs = [blank, packages, checkout.digest(*INSTALLER_INPUTS), INSTALL, FORGET_THIS_HOST]
     return cache.layer("installed", inputs, lambda directory: _build(directory, new_blank_lab()))
@@ -110,6 +113,8 @@ def bring_up(lab):
         # With no systemd, only the installer starts the daemons, so there is nothing to gain from a layer.
         install(lab)
     lab.run(SEED)
+    if os.environ.get("APPLIANCE_LAB_THIN"):
+        lab.run("fstrim /var/lib/appliance/pool")
 
 
 def is_present(lab):

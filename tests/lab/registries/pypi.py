@@ -13,7 +13,7 @@ PINNED = ["requirements.txt", "requirements-installer.txt"]
 UNPINNED = ["six", "pip", "setuptools", "wheel", "hatchling"]
 SDKS = ["anthropic==2.25.0", "openai==3.77.0", "google-genai==3.12.0"]
 # The served client brings a Python of its own, for which these have other wheels.
-CLIENT_PYTHON, CLIENT_COMPILED = "3.13", "cffi|msgspec|pyyaml|websockets"
+CLIENT_PYTHON, CLIENT_COMPILED = "3.13", "cffi|msgspec|pydantic-core|pyyaml|tree-sitter|websockets"
 
 
 def layer():
@@ -27,7 +27,10 @@ def _build(directory):
     for pins in PINNED:
         call(*download, "--no-deps", "--require-hashes", "-r", checkout.ROOT / pins)
     call(*download, *UNPINNED, *SDKS)
-    compiled = re.findall(rf"(?m)^(?:{CLIENT_COMPILED})==\S+", (checkout.ROOT / PINNED[0]).read_text())
+    pinned = (checkout.ROOT / PINNED[0]).read_text()
+    compiled = re.findall(rf"(?m)^(?:{CLIENT_COMPILED})==\S+", pinned)
+    # This one is pinned once for each Python, and pip judges a marker by the Python that runs it.
+    compiled += re.findall(r"(?m)^(rpds-py==\S+)(?: ; python_full_version >=.*)? \\$", pinned)
     call(*download, "--no-deps", "--only-binary", ":all:", "--python-version", CLIENT_PYTHON, *compiled)
 
     links = defaultdict(list)
