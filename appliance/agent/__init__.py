@@ -1,0 +1,1 @@
+"""The coding agent: one engine and one permission pipeline, behind every interface."""

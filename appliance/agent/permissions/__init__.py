@@ -1,0 +1,1 @@
+"""The nine layers that every tool call passes, on every interface."""
