@@ -1,5 +1,6 @@
 """The catalogue of events. Each has named fields only: never a header dump, a secret or file content."""
 
+from appliance.audit.events.agent import AgentEvent
 from appliance.audit.events.attach import AttachEvent
 from appliance.audit.events.base import FORMAT_VERSION as FORMAT_VERSION
 from appliance.audit.events.base import PLATFORM_CHAIN as PLATFORM_CHAIN
@@ -214,7 +215,7 @@ AnyEvent = (
     | ApprovalRequested | ApprovalDecided | ApprovalAnnounced
     | Lookup | LookupFlood | EgressOpened | EgressClosed | EgressRefused | EgressFlood
     | PacketDropped | DropFlood | FirewallRestored | RecordEvent
-    | AttachEvent
+    | AttachEvent | AgentEvent
     | GitEvent | ModelEvent | IdentityEvent
 )  # fmt: skip
 
