@@ -12,6 +12,17 @@
     ansible_async_dir: "{{ preflight_folder.path }}"
   tags: [slow]
 
+# From the image, since on the host this package would replace the busybox that its initramfs is made with.
+- name: Give workspaces a shell for images that have none
+  ansible.builtin.copy:
+    src: /var/lib/appliance/images/default/rootfs/bin/busybox
+    remote_src: true
+    dest: /opt/appliance/tools/busybox
+    owner: root
+    group: root
+    mode: "0755"
+  when: not (ansible_check_mode and image_result is changed)
+
 - name: Show what was left out of the image
   ansible.builtin.debug:
     msg: "{{ (image_result.stdout | from_json).notes }}"
