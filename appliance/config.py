@@ -138,6 +138,9 @@ class Image(msgspec.Struct, frozen=True, kw_only=True):
     home: str
     shell: str
     env: dict[str, str] = {}
+    groups: list[int] = []
+    first_uid: int = 0
+    """The id under which its root's files are stored: for a sealed image, its builder's."""
 
 
 def is_local_name(domain: str) -> bool:

@@ -6,6 +6,7 @@ from hashlib import sha256
 import msgspec
 
 from appliance import paths
+from appliance.config import Image
 from appliance.wire.calls import RESTART_SECONDS as RESTART_SECONDS
 from appliance.wire.calls import Daemon
 from appliance.wire.calls import Done as Done
@@ -32,6 +33,8 @@ class WorkspaceSpec(msgspec.Struct, frozen=True, kw_only=True):
     env: dict[str, str] = {}
     files: dict[str, str] = {}
     """By name, in the workspace's runtime folder."""
+    lent: list[str] = []
+    """Further images, which a builder can read."""
 
     def digest(self) -> bytes:
         return sha256(encode(self)).digest()
@@ -62,6 +65,23 @@ class StopWorkspace(Message):
 
 class RemoveWorkspace(Message):
     workspace_id: str
+
+
+class SealImage(Message):
+    """Make an image of a stopped builder's volume."""
+
+    workspace_id: str
+    uid_slot: int
+    digest: str
+    image: Image
+
+
+class ReadImage(Message):
+    digest: str
+
+
+class RemoveImage(Message):
+    digest: str
 
 
 class Exec(Message):
@@ -213,6 +233,7 @@ Verb = (
     | KillDaemon | ListDrops | SignLabels | StageApp | InspectApp | RemoveApp | MintToken | MountTokens
     | RotateKey | SetCollectorSecret
     | ReadHostKey | SignKeyExchange
+    | SealImage | ReadImage | RemoveImage
     | Dial | Gauge | ReadCertificates | ReadAuthority
 )  # fmt: skip
 
@@ -234,6 +255,14 @@ class Surveyed(Message):
     pool_free_bytes: int
     problems: list[str]
     warnings: list[str] = []
+
+
+class Sealed(Message):
+    size_bytes: int
+
+
+class ImageRead(Message):
+    image: Image
 
 
 class Exited(Message):

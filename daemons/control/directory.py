@@ -12,6 +12,7 @@ ANY_ORG = "-"
 """In place of an organisation's name: whichever one fits."""
 THROWAWAY_PREFIX = "gate--"
 """No name that a person chooses holds two hyphens in a row."""
+BUILDER_PREFIX = "build--"
 PRESENT = "state NOT IN ('removing', 'removed')"
 
 
@@ -58,8 +59,8 @@ class Workspace(NamedTuple):
 
     @property
     def throwaway(self) -> bool:
-        """Whether it exists only to run one of the gate's commands."""
-        return self.name.startswith(THROWAWAY_PREFIX)
+        """Whether it exists only to run one of the gate's commands, or to make an image."""
+        return self.name.startswith((THROWAWAY_PREFIX, BUILDER_PREFIX))
 
 
 Row = TypeVar("Row", Member, Workspace)

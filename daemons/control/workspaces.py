@@ -1,6 +1,7 @@
 """The life of workspaces. The wanted state is stored first; `converge` then makes the host match it."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from appliance.addresses import WORKSPACES_PER_ORGANISATION, workspace_address
@@ -32,11 +33,14 @@ class Workspaces:
         self._locks = KeyedLocks()
         self.problems: dict[str, tuple[float, str]] = {}
         """By workspace id: when it last failed to start, and why."""
+        self.amenders: list[Callable[[Workspace, hostd.WorkspaceSpec], hostd.WorkspaceSpec]] = []
+        self.on_start: list[Callable[[Workspace], None]] = []
+        """Told of each boot, under the workspace's lock."""
 
-    def create(self, actor: Actor, org: Org, name: str, owner: Member | None) -> Workspace:
+    def create(self, actor: Actor, org: Org, name: str, owner: Member | None, image: str | None = None) -> Workspace:
         """The name has been checked, or is a throwaway's."""
         workspace_id = new_id("ws")
-        image = self._context.survey().default_image
+        image = image or self._context.survey().default_image
         if image is None:
             raise Unavailable("there is no default image; run `appliance install` to build it")
         with self._locks.hold(workspace_id):
@@ -171,8 +175,11 @@ class Workspaces:
             if workspace is None:
                 pass
             elif workspace.state in ("creating", "running"):
-                self._context.tell_hostd(hostd.StartWorkspace(self._spec(workspace), workspace.state == "creating"))
+                start = hostd.StartWorkspace(self._spec(workspace), workspace.state == "creating")
+                booted = self._context.tell_hostd(start)
                 self._set_state(workspace, "running", only_from="creating")
+                for tell in self.on_start if booted else ():
+                    tell(workspace)
                 self._stop_if_suspended_meanwhile(workspace)
             elif workspace.state == "stopped":
                 self._context.tell_hostd(hostd.StopWorkspace(workspace.id))
@@ -210,7 +217,7 @@ class Workspaces:
     def _spec(self, workspace: Workspace) -> hostd.WorkspaceSpec:
         org, owner = self._directory.org_of(workspace.org_id), self._directory.owner(workspace)
         given = [broker.furnishings(org, owner, workspace) for broker in self._context.policies.brokers.values()]
-        return hostd.WorkspaceSpec(
+        spec = hostd.WorkspaceSpec(
             id=workspace.id,
             name=workspace.name,
             org=hostd.Org(org.id, org.name),
@@ -223,6 +230,9 @@ class Workspaces:
             env={name: value for each in given for name, value in each.env.items()},
             files={name: content for each in given for name, content in each.files.items()},
         )
+        for amend in self.amenders:
+            spec = amend(workspace, spec)
+        return spec
 
     def _current(self, workspace: Workspace) -> Workspace:
         current = self._directory.workspace_of(workspace.id)

@@ -15,14 +15,17 @@ from appliance.addresses import GATEWAY, HELP_HOST, PROXY_PORT
 from appliance.config import Image
 from appliance.errors import Invalid, Unavailable
 from appliance.files import write_atomically
+from appliance.images.description import IDS
 from appliance.names import TOKEN_FILE, checked_id
 from appliance.paths import RUNTIME_INSIDE
 from appliance.wire.hostd import WorkspaceSpec
 from daemons.hostd import kernel
-from daemons.hostd.programs import ENVIRONMENT
+from daemons.hostd.images import read_image as read_image
+from daemons.hostd.images import root_of
+from daemons.hostd.programs import ENVIRONMENT, run
 
 FIRST_UID = 1 << 30
-UIDS_PER_WORKSPACE = 1 << 18
+UIDS_PER_WORKSPACE = IDS
 TOOLS_INSIDE = "/.appliance"
 ETC_FILES = ("resolv.conf", "hosts", "hostname")
 
@@ -38,23 +41,14 @@ _CA_VARIABLES = (
 
 
 def first_uid(spec: WorkspaceSpec) -> int:
-    uid = FIRST_UID + spec.uid_slot * UIDS_PER_WORKSPACE
+    return first_uid_of(spec.uid_slot)
+
+
+def first_uid_of(slot: int) -> int:
+    uid = FIRST_UID + slot * UIDS_PER_WORKSPACE
     if not FIRST_UID <= uid < 2 * FIRST_UID:
-        raise Invalid(f"uid range {spec.uid_slot} is outside those kept for workspaces")
+        raise Invalid(f"uid range {slot} is outside those kept for workspaces")
     return uid
-
-
-def image_folder(digest: str) -> Path:
-    if not (digest.isascii() and digest.isalnum()):
-        raise Invalid(f"{digest!r} is not an image digest")
-    return paths.IMAGES / digest
-
-
-def read_image(digest: str) -> Image:
-    try:
-        return msgspec.json.decode((image_folder(digest) / "image.json").read_bytes(), type=Image)
-    except FileNotFoundError:
-        raise Unavailable(f"its image {image_folder(digest)} is missing; restore that folder") from None
 
 
 def environment(spec: WorkspaceSpec, image: Image) -> dict[str, str]:
@@ -71,11 +65,13 @@ def environment(spec: WorkspaceSpec, image: Image) -> dict[str, str]:
         "LOGNAME": image.user,
         "SHELL": image.shell,
         "APPLIANCE_WORKSPACE": spec.name,
+        # For a login shell to put back, once /etc/profile has reset it.
+        "APPLIANCE_PATH": spec.env.get("PATH", image.env.get("PATH", "")),
     }
 
 
 @contextmanager
-def _user_namespace(uid: int) -> Iterator[int]:
+def _user_namespace(stored_uid: int, uid: int) -> Iterator[int]:
     """A namespace with the workspace's mapping, needed for a moment to shift the image's ids."""
     command = ["unshare", "--user", "cat"]
     with subprocess.Popen(command, env=ENVIRONMENT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as holder:
@@ -84,9 +80,16 @@ def _user_namespace(uid: int) -> Iterator[int]:
         if not holder.stdout.read(1):
             raise Unavailable("the kernel refuses to make a user namespace; check user.max_user_namespaces")
         for name in ("uid_map", "gid_map"):
-            Path(f"/proc/{holder.pid}/{name}").write_text(f"0 {uid} {UIDS_PER_WORKSPACE}")
+            Path(f"/proc/{holder.pid}/{name}").write_text(f"{stored_uid} {uid} {UIDS_PER_WORKSPACE}")
         with kernel.opened(Path(f"/proc/{holder.pid}/ns/user")) as namespace:
             yield namespace
+
+
+def _mount_image(digest: str, target: Path, uid: int) -> None:
+    image = read_image(digest)
+    target.mkdir(exist_ok=True)
+    with _user_namespace(image.first_uid, uid) as users:
+        kernel.mount_with_shifted_ids(root_of(digest, image), target, users)
 
 
 def _make_folder(path: Path, mode: int, uid: int = 0, gid: int = 0) -> None:
@@ -104,6 +107,7 @@ class Bundle:
         self.runtime = self.folder / "runtime"
         self.spec_file = self.folder / "spec.json"
         self.init_file = self.folder / "init.json"
+        self.lent = self.folder / "lent"
         self._lower = self.folder / "image"
 
     def make(self, spec: WorkspaceSpec) -> None:
@@ -147,23 +151,38 @@ class Bundle:
         return msgspec.json.decode(self.spec_file.read_bytes(), type=WorkspaceSpec) if self.spec_file.exists() else None
 
     def furnish_volume(self, spec: WorkspaceSpec, image: Image) -> None:
-        """Lay out a blank volume. The home folder comes last, and marks it as done."""
-        if self.home.exists():
+        """Fit the volume to its image. If that has changed, only the home folder stays. Each step can be repeated."""
+        uid, mark = first_uid(spec), self.volume / "fitted"
+        _mount_image(spec.image, self._lower, uid)
+        before = mark.read_text().split() if mark.exists() else None
+        if before and before[0] == spec.image:
             return
-        uid = first_uid(spec)
+        if before:
+            run("rm", "-rf", self.volume / "upper", self.volume / "work")
+            if before[1:] != [str(image.uid), str(image.gid)]:
+                owner = f"+{uid + image.uid}:+{uid + image.gid}"
+                run("chown", "-hR", f"--from=+{uid + int(before[1])}", owner, self.home)
         for name in ("upper", "work"):
             _make_folder(self.volume / name, 0o755, uid, uid)
-        draft = self.volume / "home.new"
-        source = image_folder(spec.image) / "rootfs" / image.home.lstrip("/")
-        shutil.copytree(source, draft, symlinks=True, dirs_exist_ok=True)
-        for path in (draft, *draft.rglob("*")):
-            os.chown(path, uid + image.uid, uid + image.gid, follow_symlinks=False)
+        _make_folder(self.home, 0o755, uid + image.uid, uid + image.gid)
+        self._fill_home(uid, image, first=not before)
         kernel.sync_filesystem(self.volume)
-        draft.rename(self.home)
+        write_atomically(mark, f"{spec.image} {image.uid} {image.gid}".encode())
+
+    def _fill_home(self, uid: int, image: Image, first: bool) -> None:
+        """As the workspace's user, who can reach nothing of the host's. What they have there already wins."""
+        user = [f"--reuid={uid + image.uid}", f"--regid={uid + image.gid}", f"--groups={uid}"]
+        copy = ["cp", "-RPT", "--preserve=mode,timestamps,links", *([] if first else ["--no-clobber"])]
+        try:
+            run("setpriv", *user, *copy, self._lower / image.home.lstrip("/"), self.home)
+        except Unavailable as error:
+            if first:
+                raise Unavailable(f"the image's home folder cannot be copied: {error}") from error
 
     def mount_root(self, spec: WorkspaceSpec) -> None:
-        with _user_namespace(first_uid(spec)) as users:
-            kernel.mount_with_shifted_ids(image_folder(spec.image) / "rootfs", self._lower, users)
+        for digest in spec.lent:
+            _make_folder(self.lent, 0o755)
+            _mount_image(digest, self.lent / digest, first_uid(spec))
         # overlayfs turns read-only if it cannot make its work folder, and then a full disk could never be emptied.
         set_aside = self.volume / "set-aside"
         set_aside.write_bytes(b"")
@@ -183,7 +202,7 @@ class Bundle:
             if self.volume.is_mount():
                 kernel.sync_filesystem(self.volume)
         # Each mount point goes by rmdir, so that nothing below can ever delete files through a mount.
-        for mount_point in (self.root, self._lower, self.volume):
+        for mount_point in (self.root, self._lower, *self.lent.glob("*"), self.volume):
             kernel.unmount(mount_point, kernel.MNT_DETACH)
             if mount_point.exists():
                 mount_point.rmdir()

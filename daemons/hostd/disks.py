@@ -26,7 +26,7 @@ def make_filesystem(path: Path) -> None:
     run("mkfs.xfs", "-q", "-f", "-K", "-s", f"size={_SECTOR}", "-m", "reflink=1", path)
 
 
-def _claim(backing: int, path: Path) -> None:
+def claim(backing: int, path: Path) -> None:
     """The loop device keeps this lock for as long as it lives. Mounting one file twice would destroy it."""
     deadline = time.monotonic() + RELEASE_SECONDS
     while True:
@@ -57,7 +57,7 @@ def _attach(backing: int) -> tuple[Path, int]:
 def mount(path: Path, target: Path, options: str) -> None:
     """The loop device goes away by itself when the filesystem is unmounted."""
     with kernel.opened(path, os.O_RDWR) as backing:
-        _claim(backing, path)
+        claim(backing, path)
         device, descriptor = _attach(backing)
     try:
         kernel.mount(device, target, "xfs", kernel.MS_NODEV | kernel.MS_NOATIME, options)

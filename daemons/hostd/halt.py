@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from appliance import paths
 from appliance.config import HostConfig
-from daemons.hostd import kernel, networks
+from daemons.hostd import images, kernel, networks
 from daemons.hostd.netfilter import apply_rules
 from daemons.hostd.pool import Pool
 from daemons.hostd.workspaces import Workspaces
@@ -19,6 +19,7 @@ def halt(uninstall: bool) -> None:
         workspaces.adopt()
         with ThreadPoolExecutor(64) as threads:
             list(threads.map(workspaces.stop, [workspace.spec.id for workspace in workspaces.running()]))
+        images.unmount_all()
     if paths.POOL_FILE.exists() and paths.POOL.is_mount():
         kernel.sync_filesystem(paths.POOL)
         kernel.unmount(paths.POOL, kernel.MNT_DETACH)

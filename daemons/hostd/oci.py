@@ -10,6 +10,7 @@ import msgspec
 
 from appliance import paths
 from appliance.config import Image, Limits
+from appliance.images.description import LENT_INSIDE
 from appliance.wire.hostd import WorkspaceSpec
 from daemons.hostd import cgroups, seccomp
 from daemons.hostd.bundle import ETC_FILES, TOOLS_INSIDE, UIDS_PER_WORKSPACE, Bundle, first_uid
@@ -81,6 +82,7 @@ def _mounts(bundle: Bundle, image: Image, limits: Limits) -> list[dict[str, Any]
         bound(TOOLS_INSIDE, paths.TOOLS, "nosuid", "ro"),
         bound(paths.RUNTIME_INSIDE, bundle.runtime, "nosuid", "noexec", "ro"),
         *(bound(f"/etc/{name}", bundle.runtime / name, "nosuid", "noexec", "ro") for name in ETC_FILES),
+        *(bound(f"{LENT_INSIDE}/{lent.name}", lent, "ro") for lent in bundle.lent.glob("*")),
     ]
 
 

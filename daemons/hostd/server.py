@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
+import msgspec
+
 from appliance import paths
 from appliance.errors import ApplianceError, Conflict, Forbidden, Unavailable
 from appliance.names import (
@@ -16,20 +18,21 @@ from appliance.names import (
     PROXY_CREDENTIAL,
     SSO_CREDENTIAL,
     WEBHOOK_CREDENTIAL,
+    checked_id,
 )
 from appliance.wire import hostd as wire
 from appliance.wire.codec import Channel, Message, closing_all, decoder_for
 from appliance.wire.policy import BROKERS, ENFORCERS
 from daemons.common.notes import Notes
 from daemons.common.process import peer_name, uid_of
-from daemons.hostd import cgroups, dialling
-from daemons.hostd.bundle import Bundle
+from daemons.hostd import cgroups, dialling, images
+from daemons.hostd.bundle import Bundle, first_uid_of
 from daemons.hostd.credentials import CredentialStore
 from daemons.hostd.door import Door
 from daemons.hostd.github import GitHubApps
 from daemons.hostd.host_key import HostKey
 from daemons.hostd.networks import Networks
-from daemons.hostd.pool import Pool
+from daemons.hostd.pool import Pool, volume_path
 from daemons.hostd.processes import kill_daemon
 from daemons.hostd.sessions import run_session
 from daemons.hostd.signing import Notary, record_rotation
@@ -41,7 +44,7 @@ PERMITTED: dict[str | None, set[type[Message]]] = {
     "root": {wire.Survey, wire.Exec, wire.RotateKey, wire.SetCollectorSecret, wire.ReadAuthority},
     "control": {
         wire.Survey, wire.EnsureNetwork, wire.RemoveNetwork, wire.StartWorkspace, wire.StopWorkspace,
-        wire.ReadHostKey,
+        wire.ReadHostKey, wire.SealImage, wire.ReadImage, wire.RemoveImage,
         wire.RemoveWorkspace, wire.Exec, wire.SetCredential, wire.ListCredentials, wire.RemoveCredential,
         wire.KillDaemon, wire.ListDrops, wire.StageApp, wire.RemoveApp, wire.Dial, wire.Gauge, wire.ReadAuthority,
     },
@@ -121,6 +124,15 @@ class Hostd:
                 self.workspaces.stop(workspace_id)
             case wire.RemoveWorkspace(workspace_id):
                 self.workspaces.remove(workspace_id)
+            case wire.SealImage(workspace_id, uid_slot, digest, image):
+                image = msgspec.structs.replace(image, first_uid=first_uid_of(uid_slot))
+                with self.workspaces.locks.hold(workspace_id):
+                    return wire.Sealed(images.seal(volume_path(checked_id(workspace_id)), digest, image))
+            case wire.ReadImage(digest):
+                return wire.ImageRead(images.read_image(digest))
+            case wire.RemoveImage(digest):
+                self.pool.prepare()
+                images.remove(digest)
             case wire.Exec(workspace_id):
                 # Waits out a start or stop that is under way.
                 with self.workspaces.locks.hold(workspace_id):

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from secrets import token_hex
 
 from appliance.audit.events import CommandEnded, CommandStarted
-from appliance.errors import Conflict, Invalid, Unavailable
+from appliance.errors import Conflict, Forbidden, Invalid, Unavailable
 from appliance.wire import audit
 from appliance.wire.codec import Channel
 from appliance.wire.hostd import Done, Exec, Exited, Signal
@@ -39,6 +39,7 @@ def _check(request: Exec) -> None:
 def _start(workspace: Workspace, request: Exec, command: list[str], closing: ExitStack) -> tuple[int, list[int]]:
     spec, image = workspace.spec, workspace.image
     process = oci.process(command, environment(spec, image) | request.env, image.uid, image.gid, image.home)
+    process["user"]["additionalGids"] = image.groups
     if request.terminal:
         pid, master = runc.execute_on_terminal(spec.id, process, *request.terminal)
         os.set_inheritable(master, False)
@@ -78,6 +79,8 @@ def run_session(channel: Channel, workspace: Workspace, request: Exec, notes: No
     _check(request)
     if workspace.paused:
         raise Conflict("the workspace is paused because the storage pool is nearly full; see `appliance status`")
+    if workspace.image.uid == 0 and not workspace.spec.sudo:
+        raise Forbidden("its image's user is root, which its profile does not allow; use an image with another user")
     command = request.command or [workspace.image.shell, "-l"]
     if request.through_shell:
         command = [workspace.image.shell, "-c", *request.command]

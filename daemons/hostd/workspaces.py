@@ -108,8 +108,8 @@ class Workspaces:
             return True
 
     def _boot(self, spec: WorkspaceSpec, create: bool) -> Workspace:
-        image, bundle = read_image(spec.image), Bundle(spec.id)
         self._pool.prepare()
+        image, bundle = read_image(spec.image), Bundle(spec.id)
         cgroups.limit_all_workspaces()
         if create:
             self._pool.create_volume(spec.id)

@@ -1,0 +1,1 @@
+"""Images and what is set up on them: references, dev containers, and the scripts that run in workspaces."""
