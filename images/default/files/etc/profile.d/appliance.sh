@@ -1,5 +1,5 @@
 # /etc/profile has just reset PATH.
-PATH="$HOME/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/.appliance/bin"
+PATH=${APPLIANCE_PATH:-$HOME/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/.appliance/bin}
 export PATH
 
 case $- in
