@@ -37,6 +37,7 @@ _UNDER_STRICT = {
     "model.provider_tools": NOTHING,
     "file_transfer": "false",
     "attach.enabled": "false",
+    "docker": "off",
 }
 
 

@@ -14,6 +14,7 @@ class Risk(NamedTuple):
     text: str
     presets: tuple[str, ...] = ()
     """Egress presets that are worth offering to whoever accepts."""
+    operator_only: bool = False
 
 
 class Unaccepted(Conflict):
@@ -29,6 +30,12 @@ RISKS = [
         "true",
         "a shell or a forwarded port can carry files in and out past the file-transfer rule",
         ("vscode", "jetbrains"),
+    ),
+    Risk(
+        "docker",
+        "privileged",
+        "the workspace's root gets enough of the kernel that the firewall and no-credentials guarantees no longer hold",
+        operator_only=True,
     ),
 ]
 

@@ -113,6 +113,7 @@ SETTINGS = {
         Setting("egress.mode", ("observe", "deny"), "deny"),
         Setting("file_transfer", ("true", "false"), "true"),
         Setting("attach.enabled", ("true", "false"), "false"),
+        Setting("docker", ("privileged", "rootless", "off"), "off"),
         Setting("gate.enabled", ("false", "true"), "false"),
         Setting("gate.secrets", GATE_ACTIONS, "block"),
         Setting("gate.branches", GATE_ACTIONS, "hold"),

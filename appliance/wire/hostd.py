@@ -2,6 +2,7 @@
 
 import socket
 from hashlib import sha256
+from typing import Literal
 
 import msgspec
 
@@ -12,6 +13,8 @@ from appliance.wire.calls import Daemon
 from appliance.wire.calls import Done as Done
 from appliance.wire.calls import Failed as Failed
 from appliance.wire.codec import Message, encode
+
+Docker = Literal["off", "rootless", "privileged"]
 
 
 class Org(msgspec.Struct, frozen=True):
@@ -28,6 +31,7 @@ class WorkspaceSpec(msgspec.Struct, frozen=True, kw_only=True):
     uid_slot: int
     image: str
     sudo: bool
+    docker: Docker = "off"
     github_token: bool = False
     """Whether its profile lets the git broker mount one."""
     env: dict[str, str] = {}

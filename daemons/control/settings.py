@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from appliance.audit.events import AnyEvent, RiskAccepted, SettingChanged
-from appliance.errors import Invalid
+from appliance.errors import Forbidden, Invalid
 from appliance.names import PROVIDER_CREDENTIALS
 from appliance.policy.model_names import require_known_providers
 from appliance.policy.risks import Unaccepted, risk_of
@@ -41,6 +41,8 @@ class Settings:
         if value is not None:
             before.check_within_ceiling(setting, value, for_member=bool(member), for_workspace=bool(workspace))
         risk = risk_of(setting.key, value)
+        if risk and risk.operator_only and not actor.operator:
+            raise Forbidden(f"only an operator can set {risk.key} to {risk.value}, since {risk.text}")
         if risk and not accept_risk:
             raise Unaccepted(risk)
         stated = dict(getattr(before, layer))
@@ -61,5 +63,5 @@ class Settings:
                 if value is not None:
                     context.store.put("settings", (org.id, scope, setting.key, value))
         context.take_effect()
-        if setting.key in ("profile", "model.provider_tools"):
+        if setting.key in ("profile", "docker", "model.provider_tools"):
             self._workspaces.align(org)

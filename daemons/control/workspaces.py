@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import cast
 
 from appliance.addresses import WORKSPACES_PER_ORGANISATION, workspace_address
 from appliance.audit.events import WorkspaceCreated, WorkspaceRemoved, WorkspaceStarted, WorkspaceStopped
@@ -78,6 +79,7 @@ class Workspaces:
             **self._directory.about(workspace, actor.name),
             owner=owner.email if owner else None,
             image=image,
+            docker=self.docker(workspace),
             address=workspace_address(address_slot),
         )
         with self._context.journal.change([event], waits=True):
@@ -214,6 +216,12 @@ class Workspaces:
         if not publisher.wait(publisher.publish(), drained=True):
             self._store.execute("DELETE FROM workspaces WHERE id = ?", workspace.id)
 
+    def docker(self, workspace: Workspace) -> hostd.Docker:
+        layers = self._context.policies.layers(self._directory.org_of(workspace.org_id), workspace.owner_id)
+        level = cast(hostd.Docker, layers.effective("docker").value)
+        # What a throwaway runs has been pushed by someone, and vouched for by nobody.
+        return "rootless" if workspace.throwaway and level == "privileged" else level
+
     def _spec(self, workspace: Workspace) -> hostd.WorkspaceSpec:
         org, owner = self._directory.org_of(workspace.org_id), self._directory.owner(workspace)
         given = [broker.furnishings(org, owner, workspace) for broker in self._context.policies.brokers.values()]
@@ -226,6 +234,7 @@ class Workspaces:
             uid_slot=workspace.uid_slot,
             image=workspace.image,
             sudo=self._context.policies.layers(org, workspace.owner_id).trait("sudo") == "yes",
+            docker=self.docker(workspace),
             github_token=self._context.git.mounts_token(org, workspace.owner_id),
             env={name: value for each in given for name, value in each.env.items()},
             files={name: content for each in given for name, content in each.files.items()},

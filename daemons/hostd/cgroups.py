@@ -1,5 +1,7 @@
 """The control group above all workspaces, which keeps them together below the host's capacity."""
 
+import os
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -45,6 +47,21 @@ def limit_all_workspaces() -> None:
         folder.mkdir(exist_ok=True)
         folder.chmod(0o755)
         (folder / name).write_text(str(value))
+
+
+def delegate(workspace_id: str, uid: int) -> None:
+    """Let the workspace make groups below its own. The files that hold its own limits stay the host's."""
+    for folder in [_ROOT / PARENT / workspace_id] if unified() else _ROOT.glob(f"*/{PARENT}/{workspace_id}"):
+        for name in (".", "cgroup.procs", "cgroup.subtree_control", "cgroup.threads", "tasks"):
+            with suppress(FileNotFoundError):
+                os.chown(folder / name, uid, uid)
+
+
+def thaw_delegated(workspace_id: str) -> None:
+    """Under cgroup v1, a process in a group that the workspace has frozen outlasts even SIGKILL."""
+    for state in (_ROOT / "freezer" / PARENT / workspace_id).glob("*/**/freezer.state"):
+        with suppress(OSError):
+            state.write_text("THAWED")
 
 
 def use_of(workspace_id: str) -> tuple[float, int, int]:

@@ -2,11 +2,8 @@
 
 import os
 import resource
-from functools import cache
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from appliance import paths
 from appliance.config import Image, Limits
@@ -43,31 +40,28 @@ _MOST_FILES = 65_536
 _OOM_FIRST = 500
 
 
-@cache
-def _seccomp() -> dict[str, Any]:
-    return seccomp.resolve(msgspec.json.decode(paths.SECCOMP_PROFILE.read_bytes()), CAPABILITIES)
-
-
 def process(command: list[str], env: dict[str, str], uid: int, gid: int, folder: str) -> dict[str, Any]:
+    """It names no capabilities, and so gets the container's."""
     files = min(_MOST_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
     return {
         "args": command,
         "env": [f"{name}={value}" for name, value in env.items()],
         "cwd": folder,
         "user": {"uid": uid, "gid": gid, "umask": 0o022},
-        "capabilities": {"bounding": CAPABILITIES},
         "rlimits": [{"type": "RLIMIT_NOFILE", "soft": files, "hard": files}],
         "oomScoreAdj": _OOM_FIRST,
     }
 
 
+def made(target: str, kind: str, *options: str) -> dict[str, Any]:
+    return {"destination": target, "type": kind, "source": kind, "options": ["nosuid", *options]}
+
+
+def bound(target: str, source: Path, *options: str) -> dict[str, Any]:
+    return {"destination": target, "type": "bind", "source": str(source), "options": ["bind", "nodev", *options]}
+
+
 def _mounts(bundle: Bundle, image: Image, limits: Limits) -> list[dict[str, Any]]:
-    def made(target: str, kind: str, *options: str) -> dict[str, Any]:
-        return {"destination": target, "type": kind, "source": kind, "options": ["nosuid", *options]}
-
-    def bound(target: str, source: Path, *options: str) -> dict[str, Any]:
-        return {"destination": target, "type": "bind", "source": str(source), "options": ["bind", "nodev", *options]}
-
     return [
         made("/proc", "proc", "nodev", "noexec"),
         made("/dev", "tmpfs", "mode=755", "size=1m"),
@@ -106,7 +100,7 @@ def container(spec: WorkspaceSpec, bundle: Bundle, image: Image, limits: Limits)
         "root": {"path": str(bundle.root)},
         "hostname": spec.name,
         # The init only reaps. It holds no capability, and is the last that the OOM killer picks.
-        "process": init | {"noNewPrivileges": True, "oomScoreAdj": 0},
+        "process": init | {"capabilities": {"bounding": CAPABILITIES}, "noNewPrivileges": True, "oomScoreAdj": 0},
         "mounts": _mounts(bundle, image, limits),
         "linux": {
             # runc must make the network namespace itself: given one to join, a later exec can land in the host's.
@@ -115,7 +109,7 @@ def container(spec: WorkspaceSpec, bundle: Bundle, image: Image, limits: Limits)
             "gidMappings": mapping,
             "cgroupsPath": f"/{cgroups.PARENT}/{spec.id}",
             "resources": _resources(bundle, limits),
-            "seccomp": _seccomp(),
+            "seccomp": seccomp.profile(tuple(CAPABILITIES)),
             "sysctl": {"net.ipv4.ip_unprivileged_port_start": "0"},
             "maskedPaths": _MASKED,
             "readonlyPaths": _READ_ONLY,

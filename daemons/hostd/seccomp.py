@@ -2,13 +2,28 @@
 
 import platform
 from collections.abc import Collection
+from functools import cache
 from typing import Any
+
+import msgspec
+
+from appliance import paths
 
 _ARCHITECTURES = {"x86_64": ("amd64", "SCMP_ARCH_X86_64"), "aarch64": ("arm64", "SCMP_ARCH_AARCH64")}
 _OCI_FIELDS = ("names", "action", "args", "errnoRet")
 
 
-def resolve(profile: dict[str, Any], capabilities: Collection[str]) -> dict[str, Any]:
+@cache
+def profile(capabilities: tuple[str, ...]) -> dict[str, Any]:
+    return _resolve(msgspec.json.decode(paths.SECCOMP_PROFILE.read_bytes()), capabilities)
+
+
+def also_allowing(resolved: dict[str, Any], calls: Collection[str]) -> dict[str, Any]:
+    others = [rule | {"names": [name for name in rule["names"] if name not in calls]} for rule in resolved["syscalls"]]
+    return resolved | {"syscalls": [*others, {"names": list(calls), "action": "SCMP_ACT_ALLOW"}]}
+
+
+def _resolve(profile: dict[str, Any], capabilities: Collection[str]) -> dict[str, Any]:
     architecture, native = _ARCHITECTURES[platform.machine()]
 
     def applies(rule: dict[str, Any]) -> bool:

@@ -13,11 +13,14 @@ import msgspec
 import psutil
 
 from appliance import paths
+from appliance.audit.events.volumes import PrivilegedStart
 from appliance.config import Image, Limits
 from appliance.errors import Conflict, Unavailable
+from appliance.policy.settings import SETTINGS
+from appliance.wire import audit
 from appliance.wire.hostd import WorkspaceSpec
 from daemons.common.threads import KeyedLocks
-from daemons.hostd import cgroups, kernel, links, networks, oci, runc
+from daemons.hostd import cgroups, docker, kernel, links, networks, oci, runc
 from daemons.hostd.bundle import Bundle, first_uid, read_image
 from daemons.hostd.listeners import HandOver, open_broker_listeners
 from daemons.hostd.pool import Pool
@@ -27,6 +30,7 @@ from daemons.hostd.programs import run
 log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 5
+REVOKED_GRACE_SECONDS = 1
 _SHARES_OF_KERNEL_COUNTS = 4
 
 
@@ -39,8 +43,11 @@ class Workspace:
 
     @property
     def identity(self) -> dict[str, Any]:
-        spec = self.spec
-        return {"chain": spec.org.id, "org": spec.org.name, "workspace": spec.name, "workspace_id": spec.id}
+        return _identity(self.spec)
+
+
+def _identity(spec: WorkspaceSpec) -> dict[str, Any]:
+    return {"chain": spec.org.id, "org": spec.org.name, "workspace": spec.name, "workspace_id": spec.id}
 
 
 class Workspaces:
@@ -90,7 +97,7 @@ class Workspaces:
         """Return whether it had to be started."""
         with self.locks.hold(spec.id):
             workspace = self._running.get(spec.id)
-            if workspace and workspace.init.alive():
+            if workspace and workspace.init.alive() and not _must_restart(spec):
                 if workspace.spec.sudo != spec.sudo:
                     _permit_sudo(workspace, spec.sudo)
                 Bundle(spec.id).show(spec.files, instead_of=workspace.spec.files)
@@ -99,7 +106,7 @@ class Workspaces:
                 workspace.spec = spec
                 Bundle(spec.id).save_spec(spec)
                 return False
-            self.stop(spec.id)
+            self.stop(spec.id, REVOKED_GRACE_SECONDS)
             try:
                 self._running[spec.id] = self._boot(spec, create)
             except BaseException:
@@ -113,14 +120,19 @@ class Workspaces:
         cgroups.limit_all_workspaces()
         if create:
             self._pool.create_volume(spec.id)
+        if spec.docker == "privileged":
+            audit.record(PrivilegedStart(**_identity(spec), owner=spec.owner))
         bundle.make(spec)
         self._pool.mount_volume(spec.id, bundle.volume)
         bundle.furnish_volume(spec, image)
         bundle.mount_root(spec)
-        pid = runc.start(spec.id, bundle.folder, oci.container(spec, bundle, image, self._limits))
+        container = oci.container(spec, bundle, image, self._limits)
+        docker.before_start(container, spec, bundle, image)
+        pid = runc.start(spec.id, bundle.folder, container)
         workspace = Workspace(spec, image, Incarnation.of(pid))
         try:
             _share_out_kernel_counts(pid)
+            docker.after_start(spec, pid)
             if not spec.sudo:
                 _permit_sudo(workspace, False)
             with kernel.opened(Path(f"/proc/{pid}/ns/net")) as network, networks.inside(spec.org.id):
@@ -162,6 +174,7 @@ class Workspaces:
             runc.delete(workspace_id)
             if workspace:
                 reap(workspace.init.pid)
+            docker.release(bundle)
             bundle.remove()
 
     def remove(self, workspace_id: str) -> None:
@@ -169,6 +182,12 @@ class Workspaces:
             self.stop(workspace_id, grace=0)
             self._pool.prepare()
             self._pool.remove_volume(workspace_id)
+
+
+def _must_restart(spec: WorkspaceSpec) -> bool:
+    """Confinement is fixed at the start. A looser setting can wait for the next one, and a stricter cannot."""
+    in_force = docker.level_in_force(Bundle(spec.id))
+    return SETTINGS["docker"].stricter(in_force, spec.docker) != in_force
 
 
 def _share_out_kernel_counts(init: int) -> None:
@@ -192,6 +211,7 @@ def _end_processes(workspace: Workspace, grace: float) -> None:
     signal_all([workspace.init.pid], signal.SIGKILL)
     if workspace.paused:
         runc.resume(workspace.spec.id)
+    cgroups.thaw_delegated(workspace.spec.id)
     wait_for_exit(workspace.init.pid, GRACE_SECONDS)
 
 

@@ -10,6 +10,7 @@ tar -C "$recipe/files" -c . | tar -C "$root" -x --keep-directory-symlink --no-ov
 # Keys that the image's own packages brought are left for those packages to update.
 [ ! -d "$recipe/keys" ] || tar -C "$recipe/keys" -c . | tar -C "$root" -x --skip-old-files
 chmod 0440 "$root/etc/sudoers.d/dev"
+chmod 0755 "$root"/usr/local/bin/docker* "$root/usr/local/lib/appliance/runc"
 mkdir -p "$root/.appliance"
 # npm brings Debian's six along for node-gyp. While its metadata is here, `pip install six` fetches nothing.
 rm -rf "$root"/usr/lib/python3/dist-packages/six-*-info
@@ -33,6 +34,14 @@ ln -s /run/appliance/codex.toml /etc/codex/config.toml
 # Claude Code's first steps need Anthropic's own hosts. Every workspace's key has this ending.
 echo '{"hasCompletedOnboarding": true, "customApiKeyResponses": {"approved": ["-appliance-workspace"]}}' \
     > /home/dev/.claude.json
+# With capabilities in place of setuid, these two need no SYS_ADMIN, which the workspace lacks.
+for kind in uid gid; do
+    dpkg-statoverride --update --add root root 0755 "/usr/bin/new${kind}map"
+    setcap "cap_set$kind=ep" "/usr/bin/new${kind}map"
+    echo dev:100000:65536 > "/etc/sub$kind"
+done
+python3 -B -c 'from docker.auth import INDEX_NAME; print(f"unqualified-search-registries = [{INDEX_NAME!r}]")' \
+    > /etc/containers/registries.conf.d/50-appliance.conf
 chown -R dev:dev /home/dev/.npmrc /home/dev/.config /home/dev/.claude.json
 rm -f /var/log/apt/* /var/log/*.log
 EOF

@@ -64,6 +64,14 @@ def link_local(workspace):
     return f"fe80::c6ff:fe12:{high:02x}{low:02x}%eth0"
 
 
+@pytest.fixture(params=["off", pytest.param("rootless", marks=pytest.mark.long)])
+def org(org, request):
+    """All of it holds with rootless Docker too."""
+    if request.param != "off":
+        org.cli(f"policy set docker {request.param}")
+    return org
+
+
 @pytest.fixture
 def targets(lab, org, workspace):
     """Servers in a neighbour, in another organisation, on the host and outside. Each is shown to answer."""

@@ -12,6 +12,7 @@ from appliance.audit.events.identity import IdentityEvent
 from appliance.audit.events.model import ModelEvent
 from appliance.audit.events.record import RecordEvent
 from appliance.audit.events.transfer import TransferEvent
+from appliance.audit.events.volumes import VolumeEvent
 
 
 class OrgCreated(Event, kw_only=True, tag="identity.org.create"):
@@ -53,6 +54,7 @@ class WorkspaceCreated(Event, kw_only=True, tag="workspace.create"):
     owner: str | None
     image: str
     address: str
+    docker: str = "off"
 
 
 class WorkspaceStarted(Event, kw_only=True, tag="workspace.start"):
@@ -210,7 +212,7 @@ class FirewallRestored(Event, kw_only=True, tag="firewall.restore"):
 AnyEvent = (
     OrgCreated | OrgRemoved | MemberChanged | CredentialSet | CredentialRemoved
     | WorkspaceCreated | WorkspaceStarted | WorkspaceStopped | WorkspaceRemoved | WorkspacePaused
-    | WorkspaceResumed | CommandStarted | CommandEnded | TransferEvent
+    | WorkspaceResumed | CommandStarted | CommandEnded | TransferEvent | VolumeEvent
     | SettingChanged | RiskAccepted | RuleChanged | InventoryApplied
     | ApprovalRequested | ApprovalDecided | ApprovalAnnounced
     | Lookup | LookupFlood | EgressOpened | EgressClosed | EgressRefused | EgressFlood

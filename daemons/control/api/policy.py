@@ -49,6 +49,7 @@ class RiskView(BaseModel):
     value: str
     text: str
     presets: list[str] = Field(description="Egress presets to offer once it is accepted.")
+    operator_only: bool
 
 
 class PolicyView(BaseModel):

@@ -43,6 +43,7 @@ class WorkspaceView(BaseModel):
     problem: str | None
     address: str
     image: str
+    docker: hostd.Docker
     created: datetime
 
 
@@ -82,6 +83,7 @@ def _described(
         problem=problem[1] if problem else None,
         address=workspace_address(workspace.address_slot),
         image=workspace.image,
+        docker=app.workspaces.docker(workspace),
         created=moment(workspace.created),
     )
 

@@ -11,6 +11,7 @@ _WORDS = {
     "egress.mode": ("Unlisted hosts", "`deny` refuses them. `observe` lets them through, and records that."),
     "file_transfer": ("File transfer", "Upload and download by the console, the editor, `ws cp` and sftp."),
     "attach.enabled": ("Attach", "ssh, VS Code Remote-SSH and JetBrains Gateway, from members' own computers."),
+    "docker": ("Docker", "`rootless` keeps every guarantee. Only an operator can choose `privileged`, which does not."),
     "gate.enabled": ("Validation gate", "Judges every push before it reaches the git host."),
     "gate.secrets": ("Secrets", "A commit holds something that looks like a credential."),
     "gate.branches": ("Protected branches", "A push changes a protected branch."),
