@@ -11,6 +11,7 @@ from pathlib import Path
 from appliance.errors import ApplianceError
 from appliance.files import write_atomically
 
+BACKEND = {"win32": "dpapi", "darwin": "keychain"}.get(sys.platform, "file")
 SECURITY = "/usr/bin/security"
 _SERVICE = "appliance"
 _NO_SUCH_ITEM = 44

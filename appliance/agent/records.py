@@ -22,6 +22,8 @@ Termination = Literal[
 Watcher = Literal["person", "program", "nobody"]
 """Who follows a turn. Approvals wait for either of the first two, and only a person's turn gets a model's review."""
 
+UNFINISHED = ("queued", "in_progress")
+
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=256)]
 Count = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
 
@@ -32,6 +34,11 @@ def new_id(kind: str) -> str:
 
 def now() -> datetime:
     return datetime.now(UTC)
+
+
+def headline(text: str, most: int = 120) -> str:
+    line = " ".join(text[: most * 20].split())
+    return line if len(line) <= most else line[: most - 1] + "…"
 
 
 class Settings(msgspec.Struct, kw_only=True):
@@ -89,6 +96,9 @@ class Turn(msgspec.Struct, kw_only=True):
     termination_reason: Termination | None = None
     item_ids: list[str] = []
     steer_count: int = 0
+    mode: Mode = "agent"
+    after_seq: int = 0
+    """Its events come after this one."""
     actor: str = ""
 
 

@@ -3,7 +3,9 @@
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
+from pathlib import Path
 from typing import IO
 
 import click
@@ -38,7 +40,8 @@ def verify(
     """Check every line against its chain and the signed checkpoints. The exit status is 1 if any fails.
 
     FILE is an export of JSON with FILE.checkpoint beside it, or the zip archive of both that the console gives. With
-    --key, checking it needs no network. With no FILE, the appliance's own chains are checked.
+    --key, checking it needs no network. The agent's audit.log is such an export.
+    With no FILE, the appliance's own chains are checked.
     """
     if file is not None and (org or chain):
         raise Invalid("an export is checked whole; leave out --org and --chain")
@@ -47,13 +50,23 @@ def verify(
             call("GET", in_org(org, "audit", "verify", chain=chain), seconds=None), list[Verdict]
         )
     else:
-        verdicts = _verify_here(file, keyring(key), kept_notes(kept_files), org, chain)
+        verdicts = _verify_here(file, keyring(key or _agents_key(file)), kept_notes(kept_files), org, chain)
     if as_json:
         print_json([asdict(verdict) | {"ok": not verdict.problem} for verdict in verdicts])
     for verdict in [] if as_json else verdicts:
         name = f"{verdict.org} ({verdict.chain})" if verdict.org else verdict.chain
         click.echo(inert(f"{name}: {f'FAILED: {verdict.problem}' if verdict.problem else _intact(verdict)}"))
     sys.exit(any(verdict.problem for verdict in verdicts))
+
+
+def _agents_key(file: str | None) -> tuple[str, ...]:
+    """This user's own, if the file is the agent's log. A key that came with the file would prove nothing."""
+    from appliance.agent import config, log
+
+    with suppress(OSError), Path(f"{file}{SUFFIX}").open("rb") as proof:
+        if file and proof.readline(100).startswith(f"{log.SIGNER}/".encode()):
+            return ((config.home() / log.PUBLIC_KEY_FILE).read_text(errors="replace"),)
+    return ()
 
 
 def _verify_here(

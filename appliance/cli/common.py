@@ -90,3 +90,14 @@ def read_text(source: str, limit: int) -> str:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise Invalid(f"{name} is not UTF-8 text; save it as UTF-8") from None
+
+
+def read_secret(prompt: str, misplaced: Sequence[str]) -> str:
+    """Typed unseen, or from standard input. `misplaced` is what the command line had in its place."""
+    from appliance.names import LARGEST_CREDENTIAL
+
+    if misplaced:
+        raise Invalid("a value on the command line shows in history and `ps`; give it on standard input instead")
+    if sys.stdin.isatty():
+        return str(click.prompt(prompt, hide_input=True, err=True))
+    return read_text("-", LARGEST_CREDENTIAL)

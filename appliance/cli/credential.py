@@ -1,15 +1,11 @@
 """`appliance credential`."""
 
-import sys
-
 import click
 
 from appliance.cli.client import call, in_org
-from appliance.cli.common import Name, inert, json_option, org_option, print_rows, read_text, say
-from appliance.errors import Invalid
+from appliance.cli.common import Name, inert, json_option, org_option, print_rows, read_secret, say
 from appliance.names import (
     GIT_CREDENTIAL_PREFIX,
-    LARGEST_CREDENTIAL,
     MODEL_CREDENTIAL_PREFIX,
     PROVIDER_CREDENTIALS,
     PROXY_CREDENTIAL,
@@ -31,12 +27,7 @@ def set_credential(name: str, misplaced: tuple[str, ...], org: str | None) -> No
 
     A model provider's key is tried first, and refused if the provider rejects it.
     """
-    if misplaced:
-        raise Invalid("a value on the command line shows in history and `ps`; give it on standard input instead")
-    if sys.stdin.isatty():
-        value = click.prompt(f"Value of {name}", hide_input=True, err=True)
-    else:
-        value = read_text("-", LARGEST_CREDENTIAL)
+    value = read_secret(f"Value of {name}", misplaced)
     stored = call("PUT", in_org(org, "credentials", name), {"value": value})
     say(f"Stored {name}." if stored["changed"] else f"{name} is unchanged.")
     spent = (*PROVIDER_CREDENTIALS, PROXY_CREDENTIAL, WEBHOOK_CREDENTIAL)

@@ -3,6 +3,7 @@
 import os
 import sys
 from importlib import import_module
+from typing import Any
 
 import click
 
@@ -10,6 +11,7 @@ from appliance.errors import ApplianceError
 
 # name: (module, attribute, summary)
 COMMANDS = {
+    "agent": ("agent", "agent", "A coding agent, which needs no appliance."),
     "approvals": ("approvals", "approvals", "Decide what workspaces have asked for."),
     "audit": ("audit", "audit", "Read, export and verify the record."),
     "credential": ("credential", "credential", "Store secrets that workspaces never see."),
@@ -40,22 +42,26 @@ COMMANDS = {
 
 
 class LazyGroup(click.Group):
+    def __init__(self, *arguments: Any, table: dict[str, tuple[str, str, str]], **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._table = table
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return list(self._table)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
+        if cmd_name not in self._table:
             return None
-        module, attribute, _ = COMMANDS[cmd_name]
+        module, attribute, _ = self._table[cmd_name]
         command: click.Command = getattr(import_module(f"appliance.cli.{module}"), attribute)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, _, summary) in COMMANDS.items()])
+            formatter.write_dl([(name, summary) for name, (_, _, summary) in self._table.items()])
 
 
-@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=LazyGroup, table=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="appliance")
 def cli() -> None:
     """Workspaces that hold no credential, reach only what policy allows, and leave a provable record."""

@@ -1,0 +1,1 @@
+"""The Runtime API, served on a user's computer and by the appliance."""

@@ -1,0 +1,140 @@
+"""The agent on a user's own computer."""
+
+import asyncio
+import getpass
+import sqlite3
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import httpx2
+import msgspec
+
+from appliance.agent import config as configuration
+from appliance.agent.config import Config
+from appliance.agent.place import Equipment
+from appliance.agent.providers import endpoints
+from appliance.agent.providers.base import Provider
+from appliance.agent.providers.connecting import connect
+from appliance.agent.records import Thread, Turn
+from appliance.agent.runtime import Runtime
+from appliance.agent.sandbox.executors import open_executor
+from appliance.agent.secrets import Secrets
+from appliance.agent.store.store import Store
+from appliance.agent.tools.catalogue import BUILT_IN
+from appliance.agent.tools.mcp import McpServers
+from appliance.audit.events.agent import AgentTool
+from appliance.audit.events.base import Event
+from appliance.errors import ApplianceError, Invalid
+from appliance.names import SYSTEM
+
+if TYPE_CHECKING:
+    from appliance.agent.log import Log
+
+STORE_FOLDER = "threads"
+
+
+@dataclass
+class Computer:
+    home: Path = field(default_factory=configuration.home)
+    workspace: Path = field(default_factory=Path.cwd)
+    overrides: dict[str, Any] = field(default_factory=dict)
+    """What the command line says in place of the configuration."""
+    may_elevate: bool = False
+    secrets: Secrets = field(default_factory=Secrets)
+    thread_servers: dict[str, McpServers] = field(default_factory=dict)
+    """Further MCP servers that a client gave, by thread."""
+    _clients: dict[bool, httpx2.AsyncClient] = field(default_factory=dict)
+    _servers: McpServers | None = None
+    _log: "Log | None" = None
+    _warn: Callable[[str], None] = lambda _: None
+
+    def config(self) -> Config:
+        """Read for each turn, so that a server needs no restart."""
+        config = msgspec.structs.replace(configuration.load(self.home), **self.overrides)
+        self.secrets.add(endpoints.every_key(config, self.home))
+        return config
+
+    def settle(self, thread: Thread) -> None:
+        try:
+            folder = (self.workspace / Path(thread.workspace).expanduser()).resolve()
+            found = folder.is_dir()
+        except (OSError, ValueError, RuntimeError):
+            found = False
+        if not found:
+            raise Invalid(f"the workspace {thread.workspace[:200]!r} is not a folder")
+        config = self.config()
+        choice = endpoints.choose(config, self.home, thread.model_provider, thread.model)
+        thread.workspace, thread.model_provider, thread.model = str(folder), choice.name, choice.model
+        thread.permission_posture = thread.permission_posture or config.permission_posture
+
+    @asynccontextmanager
+    async def equip(self, thread: Thread, turn: Turn, warn: Callable[[str], None]) -> AsyncIterator[Equipment]:
+        config, tools = self.config(), list(BUILT_IN)
+        self._warn = warn
+        if thread.allowed_tools != []:
+            self._servers = self._servers or McpServers(self.home, lambda text: self._warn(text))
+            for servers in filter(None, [self._servers, self.thread_servers.get(thread.id)]):
+                tools += await servers.tools()
+        async with open_executor(Path(thread.workspace), config, self.home, self.secrets.values) as executor:
+            yield Equipment(
+                config=config,
+                home=self.home,
+                provider=partial(self._provider, config, thread),
+                executor=executor,
+                tools=tools,
+                record=partial(self._record, thread, warn),
+                may_elevate=self.may_elevate,
+            )
+
+    async def _provider(self, config: Config, thread: Thread) -> Provider:
+        choice = endpoints.choose(config, self.home, thread.model_provider, thread.model)
+        endpoints.require_usable(choice)
+        proxied = endpoints.reach_of(choice.url) != "loopback"
+        if proxied not in self._clients:
+            self._clients[proxied] = httpx2.AsyncClient(trust_env=proxied, limits=httpx2.Limits())
+        return await connect(choice, self._clients[proxied], config.provider_timeout_secs)
+
+    async def _record(self, thread: Thread, warn: Callable[[str], None], event: Event) -> None:
+        """A call that no person or layer had to weigh is in the thread's own history."""
+        if isinstance(event, AgentTool) and event.decision == "ran" and event.tool in ("read", "search"):
+            return
+        event.workspace = thread.workspace
+        if problem := await asyncio.to_thread(self.log, event):
+            warn(problem)
+
+    def log(self, event: Event) -> str | None:
+        """Returns what the user must be told. A full disk does not stop the agent on their own computer."""
+        from appliance.agent.log import FILE, Log
+
+        self._log = self._log or Log(self.home)
+        try:
+            event.actor = getpass.getuser() if event.actor == SYSTEM else event.actor
+        except (KeyError, OSError):
+            event.actor = "user"
+        try:
+            return self._log.append(msgspec.json.decode(self.secrets.masked_json(event), type=type(event)))
+        except (OSError, ValueError, sqlite3.Error, ApplianceError) as error:
+            return f"an event could not be written to the audit log, {self.home / FILE}: {error}"
+
+    async def close(self) -> None:
+        for servers in filter(None, [self._servers, *self.thread_servers.values()]):
+            await servers.close()
+        for client in self._clients.values():
+            await client.aclose()
+
+
+@asynccontextmanager
+async def open_runtime(computer: Computer, saved: bool = True) -> AsyncIterator[Runtime]:
+    computer.config()
+    store = Store(computer.home / STORE_FOLDER if saved else None, computer.secrets)
+    runtime = Runtime(store, computer)
+    try:
+        yield runtime
+    finally:
+        await runtime.close()
+        await computer.close()
+        store.db.close()

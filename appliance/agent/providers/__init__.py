@@ -1,0 +1,1 @@
+"""The model providers that the agent speaks to."""

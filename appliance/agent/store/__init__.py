@@ -1,0 +1,1 @@
+"""Threads, their history and their events, in one SQLite file that several processes may share."""

@@ -1,0 +1,18 @@
+"""`appliance agent`."""
+
+import click
+
+from appliance.cli.main import LazyGroup
+
+COMMANDS = {
+    "app-server": ("agent_server", "app_server", "Serve the Runtime API."),
+    "config": ("agent_config", "config", "Save a provider's key, and change settings."),
+    "doctor": ("agent_config", "doctor", "Report the agent's health and capabilities."),
+    "exec": ("agent_exec", "execute", "Run one task, with nobody to ask."),
+    "trust": ("agent_trust", "trust", "Let this folder's hooks run."),
+}
+
+
+@click.group(cls=LazyGroup, table=COMMANDS)
+def agent() -> None:
+    """A coding agent, which needs no appliance."""
