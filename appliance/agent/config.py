@@ -37,8 +37,14 @@ class Config(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     allow_shell: bool = True
     sandbox_mode: SandboxMode = "workspace-write"
     sandbox_network: bool = False
+    sandbox_writable: list[str] = []
+    sandbox_hidden: list[str] = []
+    sandbox_env: list[Name] = []
+    """Names of the variables that commands get besides the usual ones. `*` stands for any text."""
     sandbox_backend: Literal["local", "opensandbox"] = "local"
     sandbox_url: str = "http://localhost:8080"
+    sandbox_image: Name = "python:3.13"
+    sandbox_api_key_env: Name = "OPEN_SANDBOX_API_KEY"
     telemetry: bool = False
     telemetry_endpoint: str = ""
 

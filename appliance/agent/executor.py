@@ -73,8 +73,11 @@ class Executor(Protocol):
     async def read(self, path: str, most: int) -> bytes | None:
         """None if there is no such file. Raises Invalid if it is longer than `most`, or not a plain file."""
 
-    async def write(self, path: str, content: bytes) -> None:
-        """Makes missing folders and keeps the file's mode."""
+    async def mode(self, path: str) -> int:
+        """The permission bits of a file that exists."""
+
+    async def write(self, path: str, content: bytes, mode: int | None = None) -> None:
+        """Makes missing folders. Keeps the file's mode, unless one is given."""
 
     async def remove(self, path: str) -> None: ...
 

@@ -1,0 +1,1 @@
+"""The executors of this computer and of a sandbox service, and what confines their commands."""

@@ -1,0 +1,23 @@
+"""Chooses the executor that the configuration names."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from appliance.agent.config import Config
+from appliance.agent.executor import Executor
+from appliance.agent.sandbox.local import LocalExecutor
+from appliance.agent.sandbox.places import Places
+from appliance.errors import Unavailable
+
+
+@asynccontextmanager
+async def open_executor(root: Path, config: Config, home: Path, secrets: list[str]) -> AsyncIterator[Executor]:
+    """No variable that a command is given holds any of `secrets`."""
+    if config.sandbox_backend != "local":
+        raise Unavailable(f"the {config.sandbox_backend} backend is not available")
+    executor = LocalExecutor(Places.find(root, config, home), config, secrets)
+    try:
+        yield executor
+    finally:
+        await executor.close()

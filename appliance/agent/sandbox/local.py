@@ -1,0 +1,147 @@
+"""The executor of this computer."""
+
+import asyncio
+import os
+import shutil
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from appliance.agent.config import Config
+from appliance.agent.executor import Command, Confinement, Finished, Match, SandboxKind, Search
+from appliance.agent.sandbox import environment, ways
+from appliance.agent.sandbox.files import Files
+from appliance.agent.sandbox.launch import Launch, NotStarted
+from appliance.agent.sandbox.output import denial
+from appliance.agent.sandbox.places import Places, real
+from appliance.agent.sandbox.repository import trusted_program
+from appliance.agent.sandbox.warden.main import MARK
+from appliance.errors import Invalid, Unavailable
+
+SEARCH_SECONDS = 20
+_PROBE_SECONDS = 20
+_NONE = ways.Way("none")
+
+
+class LocalExecutor:
+    def __init__(self, places: Places, config: Config, secrets: list[str]) -> None:
+        self._places, self._config, self._secrets = places, config, secrets
+        self._files = Files(places)
+        self._way: ways.Way | None = None
+        self._why_none = "this system has none"
+        self._scratch = ""
+
+    @property
+    def root(self) -> str:
+        return self._places.root
+
+    async def close(self) -> None:
+        if self._scratch:
+            await asyncio.to_thread(shutil.rmtree, self._scratch, ignore_errors=True)
+
+    async def resolve(self, path: str) -> str:
+        return self._files.resolve(path)
+
+    async def read(self, path: str, most: int) -> bytes | None:
+        return self._files.read(path, most)
+
+    async def mode(self, path: str) -> int:
+        return self._files.mode(path)
+
+    async def write(self, path: str, content: bytes, mode: int | None = None) -> None:
+        await asyncio.to_thread(self._files.write, path, content, mode)
+
+    async def remove(self, path: str) -> None:
+        self._files.remove(path)
+
+    async def search(self, search: Search) -> list[Match]:
+        start = f"import sys; sys.path[:] = {self._import_path()!a}; from {__package__}.searching import main; main()"
+        pipe = asyncio.subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(
+            sys.executable, "-IS", "-c", start, stdin=pipe, stdout=pipe, stderr=pipe, env=self._inherited()
+        )
+        try:
+            async with asyncio.timeout(SEARCH_SECONDS):
+                printed, _ = await process.communicate(msgspec.json.encode((self._places, search, SEARCH_SECONDS)))
+        except TimeoutError:
+            raise Invalid(f"the search took over {SEARCH_SECONDS} s; simplify the pattern or narrow the path") from None
+        finally:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
+        if not printed:
+            raise Unavailable(f"the search ended with status {process.returncode}")
+        answer: list[Match] | str = msgspec.json.decode(printed, type=list[Match] | str)
+        if isinstance(answer, str):
+            raise Invalid(answer)
+        return answer
+
+    def _import_path(self) -> list[str]:
+        """Never the current folder, which may be the workspace."""
+        return [*(path for path in sys.path if path and real(path) != self.root), str(Path(__file__).parents[3])]
+
+    async def sandbox(self) -> SandboxKind:
+        if self._way is None:
+            with suppress(NotStarted):
+                await self.run(Command(":", Confinement("read-only"), _PROBE_SECONDS))
+        return (self._way or _NONE).kind
+
+    async def run(self, command: Command) -> Finished:
+        if command.confinement.mode in ("danger-full-access", "external-sandbox"):
+            return await self._run(command, _NONE)
+        if self._way not in (None, _NONE):
+            return await self._run(command, self._way)
+        # The first real launch is the probe. The way that worked is kept, so no command can force a weaker one.
+        for way in ways.candidates(self._places) if self._way is None else ():
+            try:
+                finished = await self._run(command, way)
+            except NotStarted as error:
+                self._why_none = str(error)
+            else:
+                self._way = way
+                return finished
+        self._way = _NONE
+        raise NotStarted(
+            f"no sandbox works here ({self._why_none}); install bubblewrap, "
+            "or set sandbox_mode to danger-full-access or external-sandbox"
+        )
+
+    def _inherited(self) -> dict[str, str]:
+        return environment.without_secrets(environment.inherited(self._config.sandbox_env), self._secrets)
+
+    async def _run(self, command: Command, way: ways.Way) -> Finished:
+        inherited = self._inherited()
+        added = environment.without_secrets(command.env, self._secrets)
+        plan: dict[str, Any] = {
+            "argv": [self._shell(), "-c", command.line],
+            "env": environment.UNATTENDED | inherited | added | {MARK: os.urandom(8).hex()},
+            "root": self.root,
+            "stdin": command.stdin,
+        }
+        wrapper = []
+        if way is not _NONE:
+            if not self._scratch:
+                from tempfile import mkdtemp
+
+                self._scratch = real(mkdtemp(prefix="appliance-"))
+            guard = self._places.guard(command.confinement.protected)
+            wrapper = ways.prepare(way, self._places, guard, command.confinement, self._scratch, plan)
+        launch = await Launch.start(wrapper, {name: inherited[name] for name in inherited.keys() & {"SYSTEMROOT"}})
+        finished = await launch.run(plan, command.seconds, command.on_output)
+        if way is _NONE or finished.timed_out:
+            return finished
+        return replace(finished, denied=denial(finished.status, finished.stdout + finished.stderr, command.confinement))
+
+    def _shell(self) -> str:
+        if sys.platform != "win32":
+            return trusted_program("bash", [self.root]) or shutil.which("bash", path=os.defpath) or "/bin/sh"
+        # The `bash` on PATH there is usually WSL's, which is another machine.
+        git = trusted_program("git.exe", [self.root])
+        for folder in Path(git).parents if git else ():
+            if (bash := folder / "bin" / "bash.exe").is_file():
+                return str(bash)
+        raise Unavailable("commands need a POSIX shell; install Git for Windows")

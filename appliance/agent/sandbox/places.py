@@ -1,0 +1,114 @@
+"""The places on this computer that tools and commands may not see, or may not change."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from appliance.agent.config import PROJECT_FOLDER, Config
+from appliance.agent.sandbox import repository
+from appliance.agent.sandbox.warden.guard import Guard, within
+from appliance.errors import Invalid
+
+_CREDENTIALS = """
+    .ssh .gnupg .aws .azure .kube .docker .oci .netrc _netrc .git-credentials .npmrc .pypirc .pgpass .my.cnf
+    .vault-token .password-store .terraform.d/credentials.tfrc.json .cargo/credentials .cargo/credentials.toml
+    .gem/credentials .m2/settings.xml .gradle/gradle.properties .cache/huggingface/token .local/share/keyrings
+    .local/share/kwalletd .pki .mozilla .claude .claude.json .codex .gemini .appliance .Xauthority .bash_history
+    .zsh_history .colima .lima .orbstack .1password Library/Keychains Library/Cookies
+"""
+_CONFIGURED_CREDENTIALS = "appliance gh glab-cli hub gcloud doctl op rclone sops git/credentials containers/auth.json"
+_BROWSERS = "google-chrome chromium BraveSoftware microsoft-edge"
+
+
+def real(path: str | Path) -> str:
+    return Path(os.path.realpath(path)).as_posix()
+
+
+def _with_links(path: Path) -> list[str]:
+    """Where a path leads, and each link on the way there, since replacing one would lead it elsewhere."""
+    found = [real(path)]
+    for step in (path, *path.parents):
+        if os.path.islink(step) and (link := Path(real(step.parent), step.name)).as_posix() not in found:  # noqa: PTH114
+            found.append(link.as_posix())
+    return found
+
+
+def _configured(paths: Iterable[str], key: str) -> list[Path]:
+    found = [Path(os.path.expanduser(path)) for path in paths]  # noqa: PTH111
+    if bad := [path for path in found if not path.is_absolute() or "\0" in str(path)]:
+        raise Invalid(f"{key} has {bad[0]}; give a path that starts with / or ~/")
+    return found
+
+
+def _credentials() -> list[Path]:
+    from appliance.cli.sign_in import folder as sign_in_folder
+
+    home = Path.home()
+    configuration = {home / ".config", Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")}
+    moved = ("GNUPGHOME", "AWS_SHARED_CREDENTIALS_FILE", "GOOGLE_APPLICATION_CREDENTIALS", "KUBECONFIG", "XAUTHORITY")
+    return [
+        sign_in_folder(),
+        *(home / name for name in _CREDENTIALS.split()),
+        *(top / name for top in configuration for name in f"{_CONFIGURED_CREDENTIALS} {_BROWSERS}".split()),
+        *(Path(path) for name in moved for path in os.environ.get(name, "").split(os.pathsep) if path[:1] == "/"),
+    ]
+
+
+def _patterns(globs: Iterable[str]) -> list[tuple[str, bool]]:
+    from pathspec import GitIgnoreSpec
+
+    try:
+        patterns = GitIgnoreSpec.from_lines(globs).patterns
+    except (ValueError, re.error) as error:
+        raise Invalid(f"a protected path cannot be understood: {error}") from None
+    return [(pattern.regex.pattern, bool(pattern.include)) for pattern in patterns if pattern.regex]
+
+
+@dataclass(frozen=True)
+class Places:
+    root: str
+    hidden: tuple[str, ...]
+    links_to_hidden: tuple[str, ...]
+    writable: tuple[str, ...]
+    """Besides the workspace."""
+
+    @classmethod
+    def find(cls, root: Path, config: Config, home: Path) -> "Places":
+        top = real(root)
+        if not Path(top).is_dir():
+            raise Invalid(f"the workspace {root} is not a folder")
+        secret = [home, *_credentials(), *_configured(config.sandbox_hidden, "sandbox_hidden")]
+        ways = [_with_links(path) for path in secret]
+        if any(way[0] == top for way in ways):
+            raise Invalid(f"{root} holds credentials, so it cannot be a workspace")
+        # Whoever works in a folder inside a hidden one has chosen to show that much.
+        hidden = {way[0] for way in ways} - {"/dev/null"}
+        writable = map(real, _configured(config.sandbox_writable, "sandbox_writable"))
+        return cls(top, tuple(sorted(hidden)), tuple(link for way in ways for link in way[1:]), tuple(writable))
+
+    def hides(self, path: str) -> bool:
+        fold = str if sys.platform == "linux" else str.casefold
+        return any(within(fold(path), fold(hidden)) and not within(self.root, hidden) for hidden in self.hidden)
+
+    def guard(self, protected: tuple[str, ...] = ()) -> Guard:
+        """As things stand now, since the user may change a repository between two commands."""
+        root = Path(self.root)
+        git = repository.inspect(root)
+        folders = [path for path in (*git.writable, *self.writable) if not self.hides(path)]
+        writable = [self.root, *(path for path in folders if not within(path, self.root) and Path(path).is_dir())]
+        # A path that a glob names outright may be a link, or lie behind one.
+        named = [] if any(glob.startswith("!") for glob in protected) else [*filter(None, map(_outright, protected))]
+        controls = [root / PROJECT_FOLDER, *git.controls, *(root / name for name in named)]
+        fixed = {*self.hidden, *self.links_to_hidden, *(way for path in controls for way in _with_links(path))}
+        relevant = [
+            path for path in fixed if any(within(path, top) for top in writable) and not within(self.root, path)
+        ]
+        return Guard(writable, git.folders, sorted(relevant), _patterns(protected) if protected else [])
+
+
+def _outright(glob: str) -> str:
+    name = glob.strip().removesuffix("/**").strip("/")
+    return "" if re.search(r"[*?\[\\#]", name) or ".." in name.split("/") else name

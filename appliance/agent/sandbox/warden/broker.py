@@ -1,0 +1,238 @@
+"""Changes files for a command that Landlock lets change none.
+
+Neither mounts nor Landlock can forbid one name in a writable folder, least of all one that does not exist yet. So
+seccomp sends each call that would change a file here, where it is checked against the guard and then done on the
+command's behalf. A call that is handed back to the kernel, or that finds a way round, meets Landlock and fails.
+"""
+
+import _thread
+import ctypes
+import errno
+import os
+import stat
+import struct
+
+from . import kernel
+from .caller import HERE, Caller, Entry, failure
+from .guard import Guard, within
+
+_RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
+_NO_FOLLOW, _REMOVE_FOLDER, _FOLLOW, _EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
+_EXCHANGE = 2
+_CREATE = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
+
+# Each call as the most general of its family. Text is the position of one of the call's own arguments.
+CALLS: dict[str, tuple[str | int | None, ...]] = {
+    "open": ("open", HERE, *"012"),
+    "creat": ("open", HERE, "0", _CREATE, "1"),
+    "openat": ("open", *"0123"),
+    "truncate": ("truncate", *"01"),
+    "mkdir": ("mkdir", HERE, *"01"),
+    "mkdirat": ("mkdir", *"012"),
+    "mknod": ("mknod", HERE, *"01"),
+    "mknodat": ("mknod", *"012"),
+    "unlink": ("unlink", HERE, "0", 0),
+    "rmdir": ("unlink", HERE, "0", _REMOVE_FOLDER),
+    "unlinkat": ("unlink", *"012"),
+    "rename": ("rename", HERE, "0", HERE, "1", 0),
+    "renameat": ("rename", *"0123", 0),
+    "renameat2": ("rename", *"01234"),
+    "link": ("link", HERE, "0", HERE, "1", 0),
+    "linkat": ("link", *"01234"),
+    "symlink": ("symlink", "0", HERE, "1"),
+    "symlinkat": ("symlink", *"012"),
+    "chmod": ("chmod", HERE, "0", 0, "1"),
+    "fchmod": ("chmod", "0", 0, 0, "1"),
+    "fchmodat": ("chmod", *"01", 0, "2"),
+    "fchmodat2": ("chmod", *"0132"),
+    "chown": ("chown", HERE, "0", 0, *"12"),
+    "lchown": ("chown", HERE, "0", _NO_FOLLOW, *"12"),
+    "fchown": ("chown", "0", 0, 0, *"12"),
+    "fchownat": ("chown", *"01423"),
+    "utime": ("utime", HERE, "0", 0, "1", 0),
+    "utimes": ("utime", HERE, "0", 0, "1", 1000),
+    "futimesat": ("utime", *"01", 0, "2", 1000),
+    "utimensat": ("utime", *"0132", 1),
+}
+
+
+class _LeftToLandlock(Exception):
+    pass
+
+
+class Broker:
+    def __init__(self, listener: int, guard: Guard, scratch: list[str]) -> None:
+        self._listener, self._guard, self._scratch = listener, guard, scratch
+        self._calls = {kernel.NUMBERS[name]: shape for name, shape in CALLS.items() if name in kernel.NUMBERS}
+        self._id = 0
+
+    def serve(self) -> None:
+        """One call at a time, so that the command cannot move anything between a check and its use."""
+        while True:
+            notice = ctypes.create_string_buffer(80)
+            if kernel.libc.ioctl(self._listener, ctypes.c_ulong(_RECEIVE), notice):
+                continue
+            self._id, thread, _, number, _, _, *given = struct.unpack("QIIiIQ6q", notice.raw)
+            family, *shape = self._calls[number]
+            caller = Caller(thread)
+            try:
+                arguments = [given[int(part)] if isinstance(part, str) else part for part in shape]
+                getattr(self, f"_{family}")(caller, *arguments)
+                if family != "open":
+                    self._reply(self._id)
+            except _LeftToLandlock:
+                self._reply(self._id, proceed=True)
+            except Exception as error:
+                self._reply(self._id, error=getattr(error, "errno", None) or errno.EINVAL)
+            finally:
+                caller.close()
+
+    def _reply(self, call: int, value: int = 0, error: int = 0, proceed: bool = False) -> None:
+        kernel.libc.ioctl(self._listener, ctypes.c_ulong(_SEND), struct.pack("QqiI", call, value, -error, proceed))
+
+    def _check(self, path: str, is_folder: bool = False) -> None:
+        if self._guard.covers(path):
+            if self._guard.protects(path, is_folder):
+                raise failure(errno.EROFS)
+        elif not any(within(path, folder) for folder in self._scratch):
+            raise failure(errno.EROFS)
+
+    def _check_arrival(self, entry: Entry, kind: int) -> None:
+        """For a name that is to be made, or taken away."""
+        if entry.name in (".", ".."):
+            raise failure(errno.EINVAL)
+        self._check(entry.path, kind == stat.S_IFDIR)
+        if kind == stat.S_IFLNK and self._guard.forbids_link(entry.path):
+            raise failure(errno.EROFS)
+
+    def _new(self, caller: Caller, start: int, path: int, kind: int) -> Entry:
+        entry = caller.entry(start, caller.string(path))
+        if entry.kind:
+            raise failure(errno.EEXIST)
+        self._check_arrival(entry, kind)
+        return entry
+
+    def _open(self, caller: Caller, start: int, path: int, flags: int, mode: int) -> None:
+        flags &= 0x7FFFFFFF
+        if flags & os.O_TMPFILE == os.O_TMPFILE:
+            raise failure(errno.EOPNOTSUPP)
+        exclusive = flags & os.O_CREAT and flags & os.O_EXCL
+        entry = caller.entry(start, caller.string(path), follow=not (flags & os.O_NOFOLLOW or exclusive))
+        ordinary = entry.kind in (0, stat.S_IFREG, stat.S_IFIFO) and not entry.path.startswith("/proc/")
+        if not ordinary or flags & os.O_PATH:
+            # An older Landlock does not see a truncation by a call that opens only to read.
+            if flags & os.O_TRUNC and flags & 3 not in (os.O_WRONLY, os.O_RDWR):
+                raise failure(errno.EACCES)
+            raise _LeftToLandlock
+        if not entry.kind and not flags & os.O_CREAT:
+            raise failure(errno.ENOENT)
+        self._check(entry.path)
+        if entry.kind == stat.S_IFIFO and not exclusive:  # Opening one waits for its other end.
+            held = os.open(entry.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=entry.folder)
+            _thread.start_new_thread(self._open_fifo, (self._id, held, flags))
+            return
+        if not entry.kind:
+            caller.lend_umask()
+        opened = os.open(entry.written, flags | os.O_NOFOLLOW, mode & 0o7777, dir_fd=entry.folder)
+        self._hand_over(self._id, opened, flags)
+
+    def _open_fifo(self, call: int, held: int, flags: int) -> None:
+        try:
+            self._hand_over(call, os.open(f"/proc/self/fd/{held}", flags & ~os.O_NOFOLLOW), flags)
+        except OSError as error:
+            self._reply(call, error=error.errno or errno.EIO)
+        finally:
+            os.close(held)
+
+    def _hand_over(self, call: int, opened: int, flags: int) -> None:
+        request = struct.pack("QIIII", call, 0, opened, 0, flags & os.O_CLOEXEC)
+        number = kernel.libc.ioctl(self._listener, ctypes.c_ulong(_ADD_DESCRIPTOR), request)
+        os.close(opened)  # Before the reply: a program that is still open for writing cannot be run.
+        self._reply(call, max(number, 0), ctypes.get_errno() if number < 0 else 0)
+
+    def _truncate(self, caller: Caller, path: int, length: int) -> None:
+        os.truncate(self._existing(caller, HERE, path, 0), length)
+
+    def _mkdir(self, caller: Caller, start: int, path: int, mode: int) -> None:
+        entry = self._new(caller, start, path, stat.S_IFDIR)
+        caller.lend_umask()
+        os.mkdir(entry.name, mode & 0o7777, dir_fd=entry.folder)
+
+    def _mknod(self, caller: Caller, start: int, path: int, mode: int) -> None:
+        entry = self._new(caller, start, path, stat.S_IFREG)
+        caller.lend_umask()
+        os.mknod(entry.written, mode & 0xFFFF, dir_fd=entry.folder)
+
+    def _symlink(self, caller: Caller, target: int, start: int, path: int) -> None:
+        entry = self._new(caller, start, path, stat.S_IFLNK)
+        os.symlink(caller.string(target), entry.written, dir_fd=entry.folder)
+
+    def _link(self, caller: Caller, start: int, path: int, new_start: int, new_path: int, flags: int) -> None:
+        old = caller.entry(start, caller.string(path), follow=bool(flags & _FOLLOW))
+        new = self._new(caller, new_start, new_path, old.kind)
+        try:
+            self._check(old.path)
+        except OSError:
+            raise failure(errno.EXDEV) from None  # Package managers then copy.
+        os.link(old.written, new.written, src_dir_fd=old.folder, dst_dir_fd=new.folder, follow_symlinks=False)
+
+    def _unlink(self, caller: Caller, start: int, path: int, flags: int) -> None:
+        entry = caller.entry(start, caller.string(path))
+        if not entry.kind:
+            raise failure(errno.ENOENT)
+        self._check_arrival(entry, stat.S_IFDIR if entry.kind == stat.S_IFDIR else stat.S_IFREG)
+        (os.rmdir if flags & _REMOVE_FOLDER else os.unlink)(entry.written, dir_fd=entry.folder)
+
+    def _rename(self, caller: Caller, start: int, path: int, new_start: int, new_path: int, flags: int) -> None:
+        old, new = caller.entry(start, caller.string(path)), caller.entry(new_start, caller.string(new_path))
+        if not old.kind:
+            raise failure(errno.ENOENT)
+        for source, target in ((old, new), (new, old)) if flags & _EXCHANGE else ((old, new),):
+            self._check_arrival(source, source.kind)
+            self._check_arrival(target, source.kind)
+            if source.kind == stat.S_IFDIR:
+                if self._guard.leads_to_protected(source.path):
+                    raise failure(errno.EROFS)
+                self._check_contents(source.path, target.path)
+        kernel.call("renameat2", old.folder, os.fsencode(old.written), new.folder, os.fsencode(new.written), flags)
+
+    def _check_contents(self, source: str, target: str) -> None:
+        with os.scandir(source) as found:
+            contents = [(inner.name, inner.is_dir(follow_symlinks=False), inner.is_symlink()) for inner in found]
+        for name, is_folder, is_link in contents:
+            self._check(f"{source}/{name}", is_folder)
+            self._check(f"{target}/{name}", is_folder)
+            if is_link and self._guard.forbids_link(f"{target}/{name}"):
+                raise failure(errno.EROFS)
+            if is_folder:
+                self._check_contents(f"{source}/{name}", f"{target}/{name}")
+
+    def _existing(self, caller: Caller, start: int, path: int, flags: int) -> str:
+        """Landlock does not see changes of mode, owner or time, so these are never handed back."""
+        written = caller.string(path) if path else ""
+        if written or (path and not flags & _EMPTY_PATH):
+            entry = caller.entry(start, written, follow=not flags & _NO_FOLLOW)
+            held = caller.hold(entry.written, os.O_PATH | os.O_NOFOLLOW, entry.folder)
+        else:
+            held = caller.descriptor(start)
+        status = os.fstat(held)
+        if status.st_nlink:
+            self._check(os.readlink(f"/proc/self/fd/{held}"), stat.S_ISDIR(status.st_mode))
+        return f"/proc/self/fd/{held}"
+
+    def _chmod(self, caller: Caller, start: int, path: int, flags: int, mode: int) -> None:
+        os.chmod(self._existing(caller, start, path, flags), mode & 0o7777)
+
+    def _chown(self, caller: Caller, start: int, path: int, flags: int, user: int, group: int) -> None:
+        os.chown(self._existing(caller, start, path, flags), ctypes.c_int(user).value, ctypes.c_int(group).value)
+
+    def _utime(self, caller: Caller, start: int, path: int, flags: int, times: int, unit: int) -> None:
+        """`unit` is how many nanoseconds the fractions count in, or 0 if there are none."""
+        stated = None
+        if times and unit:
+            read, read_part, changed, changed_part = struct.unpack("4q", caller.memory(times, 32))
+            stated = struct.pack("4q", read, read_part * unit, changed, changed_part * unit)
+        elif times:
+            read, changed = struct.unpack("2q", caller.memory(times, 16))
+            stated = struct.pack("4q", read, 0, changed, 0)
+        kernel.call("utimensat", HERE, self._existing(caller, start, path, flags).encode(), stated, 0)

@@ -1,0 +1,148 @@
+"""The ways in which this computer might confine a command, best first, and what each needs for a launch."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from appliance.agent.executor import Confinement, SandboxKind
+from appliance.agent.sandbox import bubblewrap, launch
+from appliance.agent.sandbox.places import Places, real
+from appliance.agent.sandbox.repository import trusted_program
+from appliance.agent.sandbox.warden.guard import Guard, within
+
+_DEVICES = [f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom")]
+_PRIVATE = ("/tmp", "/run")
+
+
+@dataclass(frozen=True)
+class Way:
+    kind: SandboxKind
+    program: str = ""
+    landlock: int = 0
+    """Its version, if the warden is to use it."""
+    own_proc: bool = True
+
+    @property
+    def only_mounts(self) -> bool:
+        return self.kind == "linux-bwrap" and not self.landlock
+
+
+def candidates(places: Places) -> Iterator[Way]:
+    if sys.platform == "darwin":
+        yield Way("macos-seatbelt", "/usr/bin/sandbox-exec")
+    elif sys.platform == "linux":
+        # Imported here so that it is compiled once: inside the sandbox its cache cannot be written.
+        from appliance.agent.sandbox.warden.confining import kernel  # type: ignore[attr-defined]
+
+        version = kernel.landlock_version()
+        bwrap = trusted_program("bwrap", [places.root, *places.writable])
+        for landlock in dict.fromkeys((version, 0)):
+            if bwrap:
+                yield Way("linux-bwrap", bwrap, landlock)
+                yield Way("linux-bwrap", bwrap, landlock, own_proc=False)
+            if landlock:
+                yield Way("linux-landlock", "", landlock)
+
+
+def prepare(
+    way: Way, places: Places, guard: Guard, confinement: Confinement, scratch: str, plan: dict[str, Any]
+) -> list[str]:
+    """Adds the confinement to the warden's plan, and returns what the warden is to be started under."""
+    writable = guard.writable if confinement.mode == "workspace-write" else []
+    if way.kind == "macos-seatbelt":
+        from appliance.agent.sandbox import seatbelt
+
+        plan["env"]["TMPDIR"] = scratch
+        plan["argv"] = [way.program, *seatbelt.arguments(places, guard, confinement, scratch), *plan["argv"]]
+        plan["says_started"] = True
+        return []
+    in_namespaces = way.kind == "linux-bwrap"
+    hidden = [path for path in places.hidden if os.path.exists(path)]  # noqa: PTH110
+    plan["env"]["TMPDIR"] = "/tmp" if in_namespaces and "/tmp" not in guard.writable else scratch
+    if way.landlock:
+        plan["landlock"] = {
+            "version": way.landlock,
+            "guard": (guard.writable, guard.git, guard.fixed if writable else guard.writable, guard.patterns),
+            "scratch": [plan["env"]["TMPDIR"], "/dev/shm"],
+            "devices": ["/dev/pts", "/dev/tty", *_DEVICES] if in_namespaces else _DEVICES,
+            "hidden": [] if in_namespaces else [*hidden, "/dev/pts"],
+            "shown": [places.root, sys.prefix, sys.base_prefix],
+            "network": confinement.network,
+            "in_namespaces": in_namespaces,
+        }
+    if not in_namespaces:
+        return []
+    # The broker finds a caller in /proc by its number, so the two must count processes alike.
+    plan["own_pids"] = way.own_proc or not way.landlock
+    hidden += _host_sockets()
+    shown = _needed(plan["env"], [*_PRIVATE, *hidden])
+    shown += [path for path in guard.writable[1:] if not writable]
+    tops = [*guard.writable, *shown]
+    folders = [path for path in (*hidden, "/run") if Path(path).is_dir()]
+    hidden = [path for path in (*hidden, "/run") if _is_seen(path, tops, ["/tmp", *folders]) and Path(path).exists()]
+    layout = bubblewrap.Layout(
+        places.root,
+        [*writable, *([scratch] if plan["env"]["TMPDIR"] == scratch else [])],
+        [*shown, *(protected_now(guard, places) if writable and way.only_mounts else [])],
+        [path for path in hidden if path in folders],
+        [path for path in hidden if path not in folders],
+        scratch,
+        confinement.network,
+        way.own_proc,
+        plan["own_pids"],
+    )
+    _clear_mount_points(scratch, tops)
+    return [way.program, *bubblewrap.arguments(layout)]
+
+
+def _is_seen(path: str, shown: list[str], covered: list[str]) -> bool:
+    above = [top for top in (*shown, *covered) if top != path and within(path, top)]
+    return not above or max(above, key=len) in shown
+
+
+def _needed(env: dict[str, str], covered: list[str]) -> list[str]:
+    """The programs that a private or hidden folder would take away, the warden among them."""
+    wanted = [launch.FOLDER, real(sys.prefix), real(sys.base_prefix), launch.PYTHON, real("/etc/resolv.conf")]
+    for folder in map(Path, env.get("PATH", "").split(os.pathsep)):
+        if str(folder).startswith(("/tmp/", "/run/")) and ".." not in folder.parts:
+            whole = folder.name == "bin" and len(folder.parts) > 3 and folder.parts[1] == "tmp"
+            wanted.append(str(folder.parent if whole else folder))
+    found = {path for path in wanted if any(path != top and within(path, top) for top in covered)}
+    return [path for path in found if _is_seen(path, [], [*found]) and Path(path).exists()]
+
+
+def _host_sockets() -> list[str]:
+    """A read-only mount does not stop a connection, so sockets outside the private folders are covered one by one."""
+    found = []
+    with suppress(OSError):
+        listed = os.fsdecode(Path("/proc/net/unix").read_bytes()).splitlines()
+        for path in {f"/{line.partition(' /')[2]}" for line in listed if " /" in line}:
+            with suppress(OSError):
+                if not path.startswith(("/run/", "/dev/")) and stat.S_ISSOCK(Path(path).stat().st_mode):
+                    found.append(real(path))
+    return found
+
+
+def _clear_mount_points(scratch: str, tops: list[str]) -> None:
+    """bubblewrap would follow a link that an earlier command left on the way to one."""
+    for top in (Path(top) for top in tops if top.startswith("/tmp/")):
+        for depth in range(3, len(top.parts) + 1):
+            if (step := Path(scratch, *top.parts[2:depth])).is_symlink():
+                step.unlink()
+
+
+def protected_now(guard: Guard, places: Places) -> list[str]:
+    """Every protected path that exists, for where mounts are all that there is."""
+    found = {path for path in guard.fixed if os.path.lexists(path) and not places.hides(path)}
+    for top in guard.writable if guard.patterns else ():
+        for folder, folders, files in os.walk(top):
+            taken = {name for name in folders if guard.protects(f"{folder}/{name}", True)}
+            taken |= {name for name in files if guard.protects(f"{folder}/{name}")}
+            folders[:] = set(folders) - taken
+            found |= {f"{folder}/{name}" for name in taken if not places.hides(f"{folder}/{name}")}
+    return sorted(path for path in found if not Path(path).is_symlink())
