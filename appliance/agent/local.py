@@ -76,7 +76,9 @@ class Computer:
         config, tools = self.config(), list(BUILT_IN)
         self._warn = warn
         if thread.allowed_tools != []:
-            self._servers = self._servers or McpServers(self.home, lambda text: self._warn(text))
+            self._servers = self._servers or McpServers(
+                self.home, lambda text: self._warn(text), secrets=self.secrets.values
+            )
             for servers in filter(None, [self._servers, self.thread_servers.get(thread.id)]):
                 tools += await servers.tools()
         async with open_executor(Path(thread.workspace), config, self.home, self.secrets.values) as executor:

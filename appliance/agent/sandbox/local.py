@@ -34,6 +34,7 @@ class LocalExecutor:
         self._way: ways.Way | None = None
         self._why_none = "this system has none"
         self._scratch = ""
+        self._told = False
 
     @property
     def root(self) -> str:
@@ -88,12 +89,14 @@ class LocalExecutor:
         if self._way is None:
             with suppress(NotStarted):
                 await self.run(Command(":", Confinement("read-only"), _PROBE_SECONDS))
+        self._told = True
         return (self._way or _NONE).kind
 
     async def run(self, command: Command) -> Finished:
         if command.confinement.mode in ("danger-full-access", "external-sandbox"):
             return await self._run(command, _NONE)
-        if self._way not in (None, _NONE):
+        # Where there is no sandbox, only a caller that has asked, and so could ask a person, may do without.
+        if self._way and (self._way is not _NONE or self._told):
             return await self._run(command, self._way)
         # The first real launch is the probe. The way that worked is kept, so no command can force a weaker one.
         for way in ways.candidates(self._places) if self._way is None else ():

@@ -25,7 +25,7 @@ def trusted_program(name: str, untrusted: list[str]) -> str | None:
     """Looks on PATH, but not where a command could have put a program."""
     folders = [folder for folder in os.get_exec_path() if Path(folder).is_absolute()]
     for folder in folders:
-        if found := shutil.which(Path(folder, name)):
+        if found := shutil.which(str(Path(folder, name))):
             ways = (Path(found), _real(Path(found)))
             if not any(way.is_relative_to(top) for way in ways for top in untrusted):
                 return found
