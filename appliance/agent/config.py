@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
+from appliance.agent.permissions.schema import AutoReview, Hooks
 from appliance.agent.records import Name, Posture, SandboxMode
 from appliance.errors import Invalid, Unavailable
 
@@ -45,6 +46,8 @@ class Config(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     sandbox_url: str = "http://localhost:8080"
     sandbox_image: Name = "python:3.13"
     sandbox_api_key_env: Name = "OPEN_SANDBOX_API_KEY"
+    hooks: Hooks = msgspec.field(default_factory=Hooks)
+    auto_review: AutoReview = msgspec.field(default_factory=AutoReview)
     telemetry: bool = False
     telemetry_endpoint: str = ""
 

@@ -1,0 +1,70 @@
+"""Path patterns, in gitignore's syntax. A repository writes some, so matching must not backtrack as pathspec's does."""
+
+import asyncio
+import re
+import unicodedata
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from itertools import takewhile
+
+from appliance.agent.executor import Executor
+from appliance.errors import ApplianceError
+
+
+def tidy(glob: str) -> str:
+    """Raises ValueError for a pattern that would not guard what its writer meant it to."""
+    glob = glob.strip().replace("\\", "/")
+    names = [name for name in glob.split("/") if name not in ("", ".")]
+    if not glob or len(glob) > 512 or ".." in names or glob.startswith("!") or not glob.isprintable():
+        raise ValueError(f"{glob[:80]!r} is not a pattern of paths inside the workspace, such as `docs/**`")
+    if re.search(r"\{[^{}]*,", glob):
+        raise ValueError(f"{glob!r} has braces; give each pattern on its own")
+    anchored = glob.startswith(("/", "./"))
+    return ("/" * anchored + "/".join(names)).replace("[^", "[!") if names else "**"
+
+
+def matches(glob: str, path: str) -> bool:
+    """Whether a tidy pattern names the path, or a folder above it."""
+    names = path.split("/")
+    reached = {0} if "/" in glob else set(range(len(names)))
+    for step in glob.removeprefix("/").split("/"):
+        if step == "**" and reached:
+            reached = set(range(min(reached), len(names) + 1))
+        else:
+            # A name such as `[id]` is also taken as it is written.
+            reached = {
+                at + 1 for at in reached if at < len(names) and (names[at] == step or fnmatchcase(names[at], step))
+            }
+    return bool(reached)
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text.casefold())
+
+
+def guarded(globs: Iterable[str], paths: Iterable[str]) -> str | None:
+    """The first path that a pattern names, in any of the spellings that a file system may take for one."""
+    patterns = [_folded(glob) for glob in globs]
+    return next((path for path in paths if any(matches(glob, _folded(path)) for glob in patterns)), None)
+
+
+async def real(executor: Executor, path: str) -> str | None:
+    try:
+        return await executor.resolve(path)
+    except ApplianceError:
+        return None
+
+
+async def followed(executor: Executor, globs: Iterable[str]) -> tuple[str, ...]:
+    """The patterns and, for each that starts at a link, the same pattern from where the link leads."""
+
+    async def spellings(glob: str) -> list[str]:
+        steps = glob.removeprefix("/").split("/")
+        stem = list(takewhile(lambda step: not set(step) & set("*?["), steps))
+        target = await real(executor, "/".join(stem)) if stem else None
+        if target is None or target == "/".join(stem):
+            return [glob]
+        names = [re.sub(r"[*?[]", r"[\g<0>]", name) for name in target.split("/") if name not in ("", ".")]
+        return [glob, "/" + "/".join([*names, *steps[len(stem) :]] or ["**"])]
+
+    return tuple(glob for found in await asyncio.gather(*map(spellings, globs)) for glob in found)

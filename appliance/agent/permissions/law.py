@@ -1,0 +1,99 @@
+"""Layer 7: the repository's law, which can only add holds."""
+
+import json
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from appliance.agent.config import PROJECT_FOLDER, checked, text_of
+from appliance.agent.permissions import globs
+from appliance.agent.permissions.configuration import project_file
+from appliance.agent.permissions.occasion import Occasion
+from appliance.agent.permissions.schema import Table
+from appliance.agent.permissions.verdicts import Call, Ground, Refusal
+from appliance.agent.records import Posture
+from appliance.errors import ApplianceError, Invalid
+
+FILE = f"{PROJECT_FOLDER}/constitution.json"
+_MOST_PATHS = 256
+
+
+class _Invariant(Table, frozen=True):
+    text: Annotated[str, msgspec.Meta(max_length=4000)]
+    paths: list[str] = []
+    action: Literal["ask", "block"] = "ask"
+
+
+class _File(msgspec.Struct):
+    """Other keys are prose for other readers. This one is needed, so that a slip in its name cannot lift the law."""
+
+    protected_invariants: Annotated[list[str | _Invariant], msgspec.Meta(max_length=256)]
+    schema_version: Literal[1] = 1
+
+
+@dataclass(frozen=True)
+class _Guard:
+    name: str
+    text: str
+    paths: tuple[str, ...]
+    action: str
+
+
+@dataclass(frozen=True)
+class Law:
+    advice: tuple[str, ...] = ()
+    guards: tuple[_Guard, ...] = ()
+    fault: str = ""
+
+    @property
+    def protected(self) -> list[str]:
+        return [glob for guard in self.guards for glob in guard.paths]
+
+
+_ITSELF = _Guard("own files", "The agent's permissions are set there.", (PROJECT_FOLDER,), "ask")
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("a key is given twice")
+    return found
+
+
+async def read(occasion: Occasion) -> Law:
+    try:
+        if (content := await project_file(occasion, "constitution.json")) is None:
+            return Law()
+        found = checked(json.loads(text_of(content, "it"), object_pairs_hook=_once_each), _File, "its form is wrong")
+        invariants = [_Invariant(each) if isinstance(each, str) else each for each in found.protected_invariants]
+        if sum(len(each.paths) for each in invariants) > _MOST_PATHS:
+            raise Invalid(f"it has more than {_MOST_PATHS} paths")
+        advice, guards = [], []
+        for number, each in enumerate(invariants, 1):
+            advice.append(f"{each.text} (protected: {', '.join(each.paths)})" if each.paths else each.text)
+            if paths := await globs.followed(occasion.executor, [globs.tidy(path) for path in each.paths]):
+                guards.append(_Guard(f"constitution.json invariant {number}", each.text, paths, each.action))
+        return Law(tuple(advice), tuple(guards))
+    except (ApplianceError, ValueError, RecursionError) as error:
+        return Law(fault=f"{FILE} cannot be used ({error}). Nothing may be written until the user mends it.")
+
+
+def judge(law: Law, call: Call, posture: Posture) -> list[Ground]:
+    if law.fault and call.tool.kind in ("write", "external"):
+        raise Refusal(Ground("law", "malformed", law.fault))
+    holds = []
+    for guard in sorted((*law.guards, _ITSELF), key=lambda guard: guard.action != "block"):
+        if not (path := globs.guarded(guard.paths, call.writes)):
+            continue
+        reason = f"The repository's law protects {path}: {guard.text}"
+        if guard.action == "block":
+            mend = f"Leave it as it is; only a change to {FILE} lifts this."
+        elif posture != "ask":
+            mend = "Changing it needs a person's approval, in the Ask posture."
+        elif call.script is not None:
+            mend = "A command may not change it. Use a file tool, so that the user sees the change."
+        else:
+            holds.append(Ground("law", guard.name, reason, rememberable=guard is not _ITSELF))
+            continue
+        raise Refusal(Ground("law", guard.name, f"{reason} {mend}"))
+    return holds
