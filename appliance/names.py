@@ -16,6 +16,9 @@ LARGEST_CREDENTIAL = 1 << 16
 OPERATOR = "operator"
 SYSTEM = "appliance"
 
+COMPUTER_PREFIX = "computer:"
+"""Before a computer's name, where it stands in the place of a workspace's."""
+
 TOKEN_FILE = "github-token"
 """How the names of the tokens in a workspace's runtime folder start."""
 
@@ -39,6 +42,16 @@ def parse_name(text: str, kind: str) -> str:
             "with single hyphens between them"
         )
     return name
+
+
+def place_of_work(name: str) -> tuple[str, str]:
+    """Whether a caller of the brokers is a `workspace` or a `computer`, and its own name."""
+    return "computer" if name.startswith(COMPUTER_PREFIX) else "workspace", name.removeprefix(COMPUTER_PREFIX)
+
+
+def parse_place(text: str) -> str:
+    kind, name = place_of_work(text.strip().lower())
+    return COMPUTER_PREFIX * (kind == "computer") + parse_name(name, kind)
 
 
 def parse_email(text: str) -> str:

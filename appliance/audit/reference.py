@@ -21,7 +21,7 @@ header, a secret, a prompt or a file's content. Only SSH's have a command's argu
 | `type`, `time`, `source` | What happened, when, and which daemon says so, known from its socket |
 | `v`, `chain` | The format (1), and the organisation's id or `platform` |
 | `seq`, `prev` | The line's number, and the hash of the line before |
-| `org`, `workspace`, `workspace_id` | Where. Names can be used again, and ids cannot |
+| `org`, `workspace`, `workspace_id` | Where: a workspace, or `computer:NAME`. Names can be used again, and ids cannot |
 | `actor` | A member's email, `operator`, `inventory` or `appliance`. For traffic, the workspace's owner |
 | `outcome`, `reason` | `ok`, `allow`, `observe`, `deny` or `error`, and the sentence that the user saw |
 

@@ -11,7 +11,7 @@ import msgspec
 from appliance.audit.events.base import Outcome
 from appliance.durations import parse_duration
 from appliance.errors import Invalid
-from appliance.names import OPERATOR, SYSTEM, parse_email
+from appliance.names import COMPUTER_PREFIX, OPERATOR, SYSTEM, parse_email
 
 EPOCH = datetime.fromtimestamp(0, UTC)
 UNREADABLE = {"type": "unreadable", "outcome": "error", "reason": "see `appliance audit verify`"}
@@ -111,7 +111,7 @@ def parse_selection(**written: str | None) -> Selection:
     if member and member not in (OPERATOR, SYSTEM, "inventory"):
         parse_email(member)
     # Wider than a name that a person may choose, for the gate's own workspaces.
-    if workspace and not re.fullmatch(r"[a-z0-9-]{1,64}", workspace):
+    if workspace and not re.fullmatch(rf"({COMPUTER_PREFIX})?[a-z0-9-]{{1,64}}", workspace):
         raise Invalid(f"{workspace[:80]!r} is not a workspace's name")
     if outcome and outcome not in get_args(Outcome):
         raise Invalid(f"{outcome[:80]!r} is not an outcome: use one of {', '.join(get_args(Outcome))}")

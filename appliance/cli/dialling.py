@@ -20,7 +20,8 @@ class Untrusted(Unavailable):
     """The certificate does not come from a CA that is trusted for this appliance."""
 
 
-def _through(proxy: str, host: str, port: int) -> socket.socket:
+def parse_proxy(proxy: str, host: str) -> tuple[HTTPConnection, dict[str, str]]:
+    """An unopened connection to it, and the header that signs in."""
     try:
         parts = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
         if parts.scheme != "http" or not parts.hostname:
@@ -28,11 +29,16 @@ def _through(proxy: str, host: str, port: int) -> socket.socket:
         tunnel = HTTPConnection(parts.hostname, parts.port or 80, CONNECT_SECONDS)
     except (ValueError, HTTPException):
         raise Invalid(f"https_proxy must look like http://HOST:PORT; or list {host} in no_proxy") from None
-    headers = {"Host": f"{host}:{port}"}
+    headers = {}
     if parts.username:
         credentials = unquote(f"{parts.username}:{parts.password or ''}")
         headers["Proxy-Authorization"] = f"Basic {b64encode(credentials.encode()).decode()}"
-    tunnel.set_tunnel(host, port, headers)
+    return tunnel, headers
+
+
+def _through(proxy: str, host: str, port: int) -> socket.socket:
+    tunnel, headers = parse_proxy(proxy, host)
+    tunnel.set_tunnel(host, port, {"Host": f"{host}:{port}"} | headers)
     try:
         tunnel.connect()
     except (OSError, HTTPException) as error:
@@ -45,17 +51,22 @@ def _through(proxy: str, host: str, port: int) -> socket.socket:
     return connection
 
 
-def _reach(host: str, port: int) -> socket.socket:
+def proxy_for(scheme: str, host: str, port: int) -> str | None:
+    proxy = getproxies().get(scheme)
+    return proxy if proxy and not proxy_bypass(f"{host}:{port}") else None
+
+
+def reach(host: str, port: int) -> socket.socket:
     # RFC 6761 keeps these names to loopback, but most systems' resolvers would ask DNS.
     if f".{host}".endswith(".localhost"):
         return socket.create_connection(("127.0.0.1", port), CONNECT_SECONDS)
-    if (proxy := getproxies().get("https")) and not proxy_bypass(f"{host}:{port}"):
+    if proxy := proxy_for("https", host, port):
         return _through(proxy, host, port)
     return socket.create_connection((host, port), CONNECT_SECONDS)
 
 
 @cache
-def _trusting(ca: str) -> ssl.SSLContext:
+def trusting(ca: str) -> ssl.SSLContext:
     if not ca:
         import truststore
 
@@ -91,9 +102,9 @@ def _refusal(to: SignIn, error: ssl.SSLCertVerificationError) -> Unavailable:
 
 def dial(to: SignIn, context: ssl.SSLContext | None = None) -> ssl.SSLSocket:
     parts = urlsplit(to.origin)
-    host, context = parts.hostname or "", context or _trusting(to.ca)
+    host, context = parts.hostname or "", context or trusting(to.ca)
     try:
-        with _reach(host, parts.port or 443) as connection:
+        with reach(host, parts.port or 443) as connection:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
             secured = context.wrap_socket(connection, server_hostname=host)

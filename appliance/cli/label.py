@@ -10,6 +10,7 @@ from appliance.cli.keys import key_option, keyring
 from appliance.errors import Invalid, NotFound, Unavailable
 from appliance.git import label as labels
 from appliance.git.label import LABEL_REF, Push
+from appliance.names import place_of_work
 
 
 @click.group()
@@ -31,11 +32,12 @@ def _rows(commit: str, push: Push) -> list[tuple[str, str]]:
     gate = push.gate
     since = f"since {push.models_since:%Y-%m-%d %H:%M:%S} UTC" if push.models_since else "since it was created"
     checks = ", ".join(f"{name} {result}" for name, result in gate.checks.items())
+    kind, name = place_of_work(push.workspace.name)
     return [
         ("push", f"{push.push}, {push.time:%Y-%m-%d %H:%M:%S} UTC, to {push.repository}"),
         ("commit", "brought by this push" if commit in push.commits else "already upstream; a ref moved to or from it"),
         ("member", f"{push.member.name if push.member else 'the operator'}, of {push.organisation.name}"),
-        ("workspace", f"{push.workspace.name} ({push.workspace.id})"),
+        (kind, f"{name} ({push.workspace.id})"),
         ("refs", ", ".join(ref.name + ("" if ref.new else " (deleted)") for ref in push.refs) or "in the record"),
         ("models", "not known" if push.models is None else f"{', '.join(push.models) or 'none'} {since}"),
         ("gate", gate.verdict + (f" by {gate.approver}" if gate.approver else "") + (f" ({checks})" if checks else "")),

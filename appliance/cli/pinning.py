@@ -43,7 +43,7 @@ def _offered(origin: str) -> bytes:
     return certificate
 
 
-def _confirmed(origin: str, expected: str | None) -> SignIn:
+def confirmed(origin: str, expected: str | None) -> SignIn:
     pem = ssl.DER_cert_to_PEM_cert(_offered(origin))
     to, found = SignIn(origin, ca=pem), fingerprint_of(pem)
     if expected not in (None, found):
@@ -66,7 +66,7 @@ def _confirmed(origin: str, expected: str | None) -> SignIn:
 
 def settle_trust(origin: str, fingerprint: str | None, afresh: bool) -> SignIn:
     if fingerprint is not None:
-        to = _confirmed(origin, parse_fingerprint(fingerprint))
+        to = confirmed(origin, parse_fingerprint(fingerprint))
     else:
         to = SignIn(origin, ca=sign_in.given_ca() or ("" if afresh else sign_in.known(origin).get("ca", "")))
         try:
@@ -74,7 +74,7 @@ def settle_trust(origin: str, fingerprint: str | None, afresh: bool) -> SignIn:
         except Untrusted:
             if to.ca:
                 raise
-            to = _confirmed(origin, None)
+            to = confirmed(origin, None)
     if to.ca != sign_in.known(origin).get("ca", ""):
         # It may be another appliance, as at the end of an ssh tunnel, and must not be sent the last one's secrets.
         if (before := sign_in.stored()) and before.origin == origin:

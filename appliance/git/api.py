@@ -8,6 +8,7 @@ from graphql import GraphQLError, Visitor, parse, value_from_ast_untyped, visit
 from graphql.language import FieldNode, OperationDefinitionNode, OperationType, VariableNode
 
 from appliance.errors import Forbidden, Invalid
+from appliance.names import place_of_work
 
 MOST_TOKENS = 20_000
 
@@ -91,7 +92,8 @@ def _attribute(fields: dict[str, Any], verb: str, author: str) -> None:
 
 
 def author_line(member: str, workspace: str) -> str:
-    return f"`{member.replace('`', '%60')}` in workspace `{workspace}`."
+    kind, name = place_of_work(workspace)
+    return f"`{member.replace('`', '%60')}` {'on' if kind == 'computer' else 'in'} {kind} `{name}`."
 
 
 def check_rest_write(method: str, path: str, body: bytes, author: str) -> Call:

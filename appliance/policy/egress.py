@@ -69,6 +69,8 @@ class Subject(msgspec.Struct, frozen=True, kw_only=True):
     member_id: str = ""
     actor: str = ""
     mode: str = "deny"
+    computer: bool = False
+    """A member's own computer stands in the workspace's place."""
 
 
 class Decision(msgspec.Struct, frozen=True, gc=False):

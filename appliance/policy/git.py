@@ -89,7 +89,8 @@ class Rights(msgspec.Struct, frozen=True):
             for name in policy.grants.keys() | member.grants.keys()
         }
         email = subject.actor if subject.member_id else ""
-        return cls(policy.bindings, grants, member.gate, policy.rules, member.mounted_token and not throwaway, email)
+        mounted_token = member.mounted_token and not (throwaway or subject.computer)
+        return cls(policy.bindings, grants, member.gate, policy.rules, mounted_token, email)
 
     def version(self) -> str:
         return "sha256:" + sha256(msgspec.json.encode(self, order="sorted")).hexdigest()

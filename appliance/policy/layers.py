@@ -14,6 +14,7 @@ ORGANISATION = "the organisation"
 MEMBER = "the member's policy"
 WORKSPACE = "the workspace's policy"
 DEFAULT = "the default"
+UNGRANTED = "the lack of the operator's grant"
 
 # What each profile fixes. Each trait's values run from loosest to strictest.
 TRAITS = {
@@ -38,6 +39,7 @@ _UNDER_STRICT = {
     "file_transfer": "false",
     "attach.enabled": "false",
     "docker": "off",
+    "computers.enabled": "false",
 }
 
 
@@ -72,6 +74,8 @@ class Layers:
             profile = self.effective("profile")
             if profile.value == "strict":
                 return Value(_UNDER_STRICT[key], f"the strict profile, set by {profile.layer}")
+        if (key, value) == ("computers.enabled", "true") and self.effective("computers.granted").value != "true":
+            return Value("false", UNGRANTED)
         # Where lists overlap, no one layer states the result.
         narrowing = (each for each in stated if setting.stricter(each.value, stated[-1].value) != stated[-1].value)
         exact = (each for each in stated if each.value == value)
@@ -105,6 +109,7 @@ class Layers:
         mend = {
             INVENTORY: "change it there and run `appliance install`",
             ORGANISATION: f"a {whose}'s policy can only be stricter than the organisation's",
+            UNGRANTED: "the operator gives it with `appliance policy set computers.granted true`",
             MEMBER: "a workspace's policy can only be stricter than its owner's",
         }.get(layer, "choose another profile first")
         raise Forbidden(f"{setting.key} cannot be {value}: {layer} holds it at {ceiling.value}; {mend}")

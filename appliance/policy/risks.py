@@ -24,7 +24,13 @@ class Unaccepted(Conflict):
         super().__init__(f"setting {risk.key} to {risk.value} has a risk that must be accepted: {risk.text}")
 
 
+COMPUTER_LIMITS = (
+    "egress there is observed, not enforced; DNS is not filtered; the source on its disk is readable by whoever uses "
+    "it; Docker is not offered"
+)
+
 RISKS = [
+    Risk("computers.enabled", "true", f"a member's computer is outside the boundary, so {COMPUTER_LIMITS}"),
     Risk(
         "attach.enabled",
         "true",

@@ -114,6 +114,8 @@ SETTINGS = {
         Setting("file_transfer", ("true", "false"), "true"),
         Setting("attach.enabled", ("true", "false"), "false"),
         Setting("docker", ("privileged", "rootless", "off"), "off"),
+        Setting("computers.granted", ("true", "false"), "false"),
+        Setting("computers.enabled", ("true", "false"), "false"),
         Setting("gate.enabled", ("false", "true"), "false"),
         Setting("gate.secrets", GATE_ACTIONS, "block"),
         Setting("gate.branches", GATE_ACTIONS, "hold"),

@@ -11,7 +11,7 @@ from appliance.audit.events import type_of
 from appliance.audit.events.model import ModelClosed
 from appliance.durations import parse_duration
 from appliance.errors import Invalid
-from appliance.names import OPERATOR, parse_email, parse_name
+from appliance.names import OPERATOR, parse_email, parse_place
 from appliance.policy.settings import nearest
 
 NANOS = 10**9
@@ -126,5 +126,5 @@ def parse_question(
         last.isoformat(),
         groups or GROUPS,
         member if member in (None, OPERATOR) else parse_email(member),
-        None if workspace is None else parse_name(workspace, "workspace"),
+        None if workspace is None else parse_place(workspace),
     )

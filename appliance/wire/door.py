@@ -7,6 +7,7 @@ import msgspec
 from appliance import paths
 from appliance.wire.calls import Daemon
 from appliance.wire.codec import Message
+from appliance.wire.computer import Receipt
 from appliance.wire.hostd import Org
 
 CONTROL = Daemon("control", paths.ADMISSIONS_SOCKET)
@@ -21,11 +22,11 @@ UPGRADE_HEADER = "appliance-upgrade"
 HANDOVER_HEADER = "appliance-handover"
 """In control's reply to such a request: an Admission, as base64 of its MessagePack."""
 
-Purpose = Literal["stream", "editor", "preview", "attach", "files"]
+Purpose = Literal["stream", "editor", "preview", "attach", "files", "computer"]
 
 
 class Ticket(msgspec.Struct, frozen=True):
-    """One session's way into one part of a workspace."""
+    """One session's way into one part of a workspace. A computer's has its own id for both."""
 
     session_id: str
     workspace_id: str
@@ -105,4 +106,15 @@ class StartEditor(Message):
     """Its origin, as the visitor reaches it."""
 
 
-Verb = Admit | Redeem | Recheck | Blocked | StartEditor
+class Reported(Message):
+    """A computer's Reports, as it sent them."""
+
+    ticket: Ticket
+    batch: bytes
+
+
+class Receipted(Message):
+    receipt: Receipt
+
+
+Verb = Admit | Reported | Redeem | Recheck | Blocked | StartEditor

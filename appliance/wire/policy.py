@@ -21,6 +21,8 @@ class OrgPolicy(msgspec.Struct, frozen=True):
     """By address."""
     brokers: dict[str, bytes] = {}
     """Each broker's own policy, encoded like the rules."""
+    computers: dict[str, Subject] = {}
+    """By id: the members' own that may call the git and model brokers."""
 
 
 class Snapshot(Message):

@@ -33,7 +33,7 @@ SOURCES = {
         of_types("workspace.", "firewall.", "identity.credential.", "identity.audit.", "audit.lost", "audit.key"),
     ),
     "audit": ("audit", of_types("audit.retention")),
-    "control": ("control", of_types("identity.", "workspace.", "policy.", "approval.", "egress.refuse")),
+    "control": ("control", of_types("identity.", "workspace.", "policy.", "approval.", "computer.", "egress.refuse")),
     "attach": ("attach", of_types("attach.", "audit.lost")),
     "dns": ("dns", of_types("dns.", "audit.lost")),
     "egress": ("egress", of_types("egress.", "approval.announce", "audit.lost")),

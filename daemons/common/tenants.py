@@ -11,6 +11,7 @@ from appliance.audit.floods import Folder
 from appliance.policy.egress import Decision, EgressPolicy, RuleSet, Subject
 from appliance.policy.hosts import Host
 from appliance.rates import Allowance
+from appliance.wire.computer import BROKER_OF
 from appliance.wire.policy import TRUST_SECONDS, Refusal, Snapshot, ToControl
 from daemons.common.recorder import Recorder
 
@@ -133,7 +134,8 @@ class Tenants(Generic[T]):
                 gateway.broker_policy = self._broker[1](encoded)
             elif rules_changed:
                 gateway.policy = EgressPolicy(msgspec.msgpack.decode(encoded, type=RuleSet))
-            for address, subject in org.workspaces.items():
+            computers = org.computers if self._broker and self._broker[0] in BROKER_OF.values() else {}
+            for address, subject in (org.workspaces | computers).items():
                 key = (org.id, address)
                 if key not in previous or previous[key].subject.workspace_id != subject.workspace_id:
                     self._known[key] = self._make(gateway, subject)

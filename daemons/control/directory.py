@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from appliance.errors import Invalid, NotFound
-from appliance.names import OPERATOR, parse_email, parse_name
+from appliance.names import COMPUTER_PREFIX, OPERATOR, parse_email, parse_name
 from appliance.policy.settings import nearest
 from daemons.control.store import Store
 
@@ -63,6 +63,29 @@ class Workspace(NamedTuple):
         return self.name.startswith((THROWAWAY_PREFIX, BUILDER_PREFIX))
 
 
+class Computer(NamedTuple):
+    id: str
+    org_id: str
+    short_name: str
+    owner_id: str
+    public_key: bytes
+    system: str
+    version: str
+    created: float
+    last_contact: float
+    proofs: int = 0
+    spool: str = ""
+    last_report: int = 0
+
+    @property
+    def name(self) -> str:
+        """As the record, labels and usage have it, where no workspace can pass for it."""
+        return COMPUTER_PREFIX + self.short_name
+
+
+Place = Workspace | Computer
+"""Where a call to a broker comes from."""
+
 Row = TypeVar("Row", Member, Workspace)
 
 
@@ -98,7 +121,7 @@ class Directory:
         found = self._store.rows(Member, "SELECT * FROM members WHERE email = ?", email)
         return self._only(found, org_name, f"member {email}", "member list")
 
-    def owner(self, workspace: Workspace) -> Member | None:
+    def owner(self, workspace: Place) -> Member | None:
         found = self._store.rows(Member, "SELECT * FROM members WHERE id = ?", workspace.owner_id)
         return found[0] if found else None
 
@@ -116,7 +139,17 @@ class Directory:
         found = self._store.rows(Workspace, "SELECT * FROM workspaces WHERE id = ?", workspace_id)
         return found[0] if found else None
 
-    def about(self, workspace: Workspace, actor: str) -> dict[str, Any]:
+    def computers(self, org: Org) -> list[Computer]:
+        return self._store.rows(Computer, "SELECT * FROM computers WHERE org_id = ? ORDER BY short_name", org.id)
+
+    def computer_of(self, computer_id: str) -> Computer | None:
+        found = self._store.rows(Computer, "SELECT * FROM computers WHERE id = ?", computer_id)
+        return found[0] if found else None
+
+    def place_of(self, place_id: str) -> Place | None:
+        return self.workspace_of(place_id) or self.computer_of(place_id)
+
+    def about(self, workspace: Place, actor: str) -> dict[str, Any]:
         return self.org_of(workspace.org_id).by(actor) | {"workspace": workspace.name, "workspace_id": workspace.id}
 
     def _only(self, rows: list[Row], org_name: str, what: str, listing: str) -> Row:

@@ -13,9 +13,11 @@ from appliance.names import OPERATOR, SYSTEM, new_id
 from appliance.wire.policy import Announce
 from daemons.common.threads import KeyedLocks
 from daemons.control.context import Context
-from daemons.control.directory import PRESENT, Actor, Org, Workspace
+from daemons.control.directory import PRESENT, Actor, Org, Place
 
-_OF_PRESENT_WORKSPACE = f"workspace_id IN (SELECT id FROM workspaces WHERE {PRESENT})"
+_OF_PRESENT_WORKSPACE = (
+    f"workspace_id IN (SELECT id FROM workspaces WHERE {PRESENT} UNION ALL SELECT id FROM computers)"
+)
 
 
 class Request(NamedTuple):
@@ -52,13 +54,13 @@ class Inbox:
                 return request
         raise NotFound(f"there is no request {request_id[:80]!r}; see `appliance approvals list`")
 
-    def workspace(self, request: Request) -> Workspace:
-        workspace = self._directory.workspace_of(request.workspace_id)
+    def workspace(self, request: Request) -> Place:
+        workspace = self._directory.place_of(request.workspace_id)
         if workspace is None:
             raise NotFound(f"the workspace that made {request.id} has been removed")
         return workspace
 
-    def standing(self, workspace: Workspace, kind: str, subject: str) -> Request | None:
+    def standing(self, workspace: Place, kind: str, subject: str) -> Request | None:
         """The request that is pending, or was denied too recently to be made again."""
         statement = (
             "SELECT * FROM requests WHERE workspace_id = ? AND kind = ? AND subject = ? "
@@ -67,7 +69,7 @@ class Inbox:
         found = self._store.rows(Request, statement, workspace.id, kind, subject, time.time() - DENIAL_SECONDS)
         return found[0] if found else None
 
-    def pending_of(self, workspace: Workspace, kind: str) -> list[Request]:
+    def pending_of(self, workspace: Place, kind: str) -> list[Request]:
         return self._store.rows(
             Request,
             "SELECT * FROM requests WHERE workspace_id = ? AND kind = ? AND state = 'pending'",
@@ -75,11 +77,11 @@ class Inbox:
             kind,
         )
 
-    def ask(self, workspace: Workspace, kind: str, subject: str, summary: str) -> None:
+    def ask(self, workspace: Place, kind: str, subject: str, summary: str) -> None:
         """Open a request, unless the same one stands or the workspace has used up its share of the inbox."""
         with self._store.transaction():
             full = len(self.pending_of(workspace, kind)) >= MOST_PENDING_PER_WORKSPACE
-            if full or self.standing(workspace, kind, subject):
+            if full or self.standing(workspace, kind, subject) or not self._directory.place_of(workspace.id):
                 return
             owner = self._directory.owner(workspace)
             request = Request(

@@ -129,6 +129,8 @@ class People:
             self._workspaces.mark_stopped(actor, owned, "its owner is suspended")
         if suspended:
             self._workspaces.bring_down(owned)
+        else:
+            self._context.take_effect()
         return after
 
     def remove_member(self, actor: Actor, member: Member) -> None:

@@ -13,7 +13,8 @@ from appliance.policy.egress import INVENTORY, PRESET, Decision, Effect, EgressP
 from appliance.policy.hosts import WEB_PORTS, Host, is_address, parse_pattern
 from appliance.policy.layers import Layers
 from appliance.wire.policy import OrgPolicy
-from daemons.control.directory import Directory, Member, Org, Workspace
+from daemons.control.computers.terms import objection
+from daemons.control.directory import Computer, Directory, Member, Org, Place, Workspace
 from daemons.control.store import Store
 
 
@@ -109,14 +110,21 @@ class Policies:
             addresses[rule.host] = service_address(slots[rule.host]) if rule.host in slots else ANY_PORT_ADDRESS
         return addresses
 
-    def subject(self, org: Org, member: Member | None, workspace: Workspace | None = None) -> Subject:
+    def subject(self, org: Org, member: Member | None, workspace: Place | None = None) -> Subject:
         mode = self.layers(org, member.id if member else None).effective("egress.mode").value
         return _subject(mode, member, workspace)
 
-    def decide(self, workspace: Workspace, host: Host, port: int | None) -> Decision:
+    def decide(self, workspace: Place, host: Host, port: int | None) -> Decision:
         org = self.directory.org_of(workspace.org_id)
         subject = self.subject(org, self.directory.owner(workspace), workspace)
         return self.compiled(org).policy.decide(subject, host, port, time.time())
+
+    def served_computers(self, org: Org) -> list[Computer]:
+        computers = self.directory.computers(org)
+        owners = {each.owner_id for each in computers}
+        members = (each for each in (self.directory.members(org) if owners else ()) if each.id in owners)
+        allowed = {each.id for each in members if not objection(org, each, self.layers(org, each.id))}
+        return [each for each in computers if each.owner_id in allowed]
 
     def for_daemons(self, org: Org) -> OrgPolicy:
         # One that is being removed stays until its link is gone: only then is draining the listeners final.
@@ -133,14 +141,16 @@ class Policies:
             for w in workspaces
         }
         brokers = {name: broker.for_daemon(org, workspaces) for name, broker in self.brokers.items()}
-        return OrgPolicy(org.id, org.name, self.compiled(org).encoded, subjects, brokers)
+        computers = {each.id: _subject("deny", members[each.owner_id], each) for each in self.served_computers(org)}
+        return OrgPolicy(org.id, org.name, self.compiled(org).encoded, subjects, brokers, computers)
 
 
-def _subject(mode: str, member: Member | None, workspace: Workspace | None) -> Subject:
+def _subject(mode: str, member: Member | None, workspace: Place | None) -> Subject:
     return Subject(
         workspace_id=workspace.id if workspace else "",
         workspace=workspace.name if workspace else "",
         member_id=member.id if member else "",
         actor=member.email if member else OPERATOR,
         mode=mode,
+        computer=isinstance(workspace, Computer),
     )

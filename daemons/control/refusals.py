@@ -77,6 +77,7 @@ class Refusals:
         """Return the rule that was made."""
         self._inbox.check_may_decide(actor, request, "allowed")
         workspace, org = self._inbox.workspace(request), self._directory.org_of(request.org_id)
+        assert isinstance(workspace, Workspace), "a computer is refused nothing, so it asks for no host"
         owner = self._directory.owner(workspace)
         if reach == "member" and owner is None:
             raise Invalid(f"{workspace.name} has no owner; grant it for the workspace or the organisation")

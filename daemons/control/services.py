@@ -4,6 +4,8 @@ from contextlib import suppress
 
 from appliance.errors import ApplianceError
 from appliance.wire import hostd
+from daemons.control.computers.admitting import Admitting
+from daemons.control.computers.register import Register
 from daemons.control.context import Context
 from daemons.control.directory import Workspace
 from daemons.control.gauges import Gauges
@@ -47,7 +49,9 @@ class Services:
         self.rules = Rules(context)
         self.inbox = Inbox(context)
         self.refusals = Refusals(context, self.inbox, self.rules)
-        self.desk = Desk(context, self.entrances, self.refusals)
+        self.computers = Register(context)
+        self.admitting = Admitting(context, self.computers)
+        self.desk = Desk(context, self.entrances, self.refusals, self.admitting)
         self.git_hosts = GitHosts(context, self.workspaces)
         self.grants = Grants(context, self.git_hosts)
         self.push_checks = PushChecks(context, self.inbox, self.workspaces)

@@ -33,6 +33,8 @@ class Settings:
         value = None if written is None else setting.parse(written)
         if workspace and not setting.key.startswith("model."):
             raise Invalid(f"{setting.key} is set for an organisation or a member; only model settings take --ws")
+        if setting.key == "computers.granted" and not actor.operator:
+            raise Forbidden("only the operator changes computers.granted; an admin's switch is computers.enabled")
         if setting.key == "model.allow" and value and value != EVERYTHING:
             require_known_providers(selected(value), [*PROVIDER_CREDENTIALS, *context.models.endpoints(org)])
         scope = workspace.id if workspace else member.id if member else ""

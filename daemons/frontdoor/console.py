@@ -17,6 +17,7 @@ from daemons.common.links import RECONNECT_SECONDS
 from daemons.frontdoor.asking import not_answering
 from daemons.frontdoor.attach import Tunnel
 from daemons.frontdoor.commands import Commands
+from daemons.frontdoor.computers import Link
 from daemons.frontdoor.exchange import Exchange
 from daemons.frontdoor.streams import Stream
 from daemons.frontdoor.visitor import Visitor
@@ -31,7 +32,11 @@ _CONTROL = "control"
 class Console:
     def __init__(self, door: "Door") -> None:
         self._door = door
-        self._by_purpose: dict[str, Callable[[WebSocket], object]] = {"stream": Commands(door).serve, "attach": Tunnel}
+        self._by_purpose: dict[str, Callable[[WebSocket], object]] = {
+            "stream": Commands(door).serve,
+            "attach": Tunnel,
+            "computer": Link,
+        }
 
     def serve(self, authority: bytes, visitor: Visitor) -> None:
         visitor.hold(None)

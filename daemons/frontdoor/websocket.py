@@ -9,7 +9,7 @@ from websockets.utils import accept_key
 
 from appliance.errors import Invalid
 from appliance.wire.stream import LARGEST_FRAME, Error
-from daemons.frontdoor.admissions import Held
+from daemons.frontdoor.admissions import Held, Holder
 from daemons.frontdoor.messages import Request
 from daemons.frontdoor.replies import status_line
 from daemons.frontdoor.streams import nothing
@@ -56,6 +56,10 @@ class WebSocket:
             status_line(101),
             b"connection: Upgrade\r\nupgrade: websocket\r\nsec-websocket-accept: %s\r\n\r\n" % accepted,
         )
+
+    def others(self) -> list[Holder]:
+        """All else that is open under the same admission."""
+        return [each for each in self.held.holders if each is not self._visitor]
 
     def begin(self) -> None:
         if self.open:

@@ -12,6 +12,7 @@ from appliance.wire import hostd
 from appliance.wire.git import ReachApp
 from daemons.common.brokers import Brokerage
 from daemons.common.calls import serve_calls
+from daemons.common.computers import serve_computers
 from daemons.common.links import Reactor, every, run
 from daemons.common.outbound import Outbound, host_dialler
 from daemons.common.recorder import Recorder
@@ -65,6 +66,7 @@ def assemble(reactor: Reactor) -> None:
     every(reactor, TICK_SECONDS, tick)
     every(reactor, TIDY_SECONDS, tidy)
     serve_calls(reactor, paths.GIT_SOCKET, {"control": {ReachApp: reach_app}})
+    serve_computers(reactor, "git", tenants)
     Brokerage(reactor, "git", tenants).connect()
 
 

@@ -15,6 +15,7 @@ from appliance.git.gate import Finding, Judge, Ran
 from appliance.git.preview import preview
 from appliance.git.protocol import ZERO
 from appliance.git.quarantine import Quarantine
+from appliance.names import place_of_work
 from appliance.policy.git import Command
 from appliance.text import inert, inert_source
 from appliance.wire.calls import Done
@@ -86,8 +87,9 @@ async def spend_approval(client: Client, request: str) -> None:
 
 
 def asking(client: Client, wish: str) -> str:
+    kind, name = place_of_work(client.subject.workspace)
     # The webhook quotes it between backticks.
-    return inert(f"workspace {client.subject.workspace} ({client.subject.actor}) asks to {wish}").replace("`", "'")
+    return inert(f"{kind} {name} ({client.subject.actor}) asks to {wish}").replace("`", "'")
 
 
 async def await_approval(

@@ -184,7 +184,8 @@ class Client(Caller):
         self._cut_all(Forbidden("a session of the workspace's owner was revoked"))
 
     def depart(self) -> None:
-        self._cut_all(Unavailable("the workspace or the git broker is stopping"))
+        what = "the computer was cut off, or the" if self.subject.computer else "the workspace or the"
+        self._cut_all(Unavailable(f"{what} git broker is stopping"))
         self._mounted.follow(None)
         super().depart()
 

@@ -7,6 +7,7 @@ from appliance import paths
 from appliance.config import load_config
 from daemons.common.brokers import Brokerage
 from daemons.common.calls import serve_calls
+from daemons.common.computers import serve_computers
 from daemons.common.links import Reactor, run
 from daemons.common.outbound import Outbound, host_dialler
 from daemons.common.recorder import Recorder
@@ -27,6 +28,7 @@ def assemble(reactor: Reactor) -> None:
         reactor, office, config, outbound, read_from_hostd, paths.MODEL_STATE, paths.CA_BUNDLE, capacity
     )
     serve_calls(reactor, paths.MODEL_SOCKET, Desk(proxy, tenants).handlers())
+    serve_computers(reactor, "model", tenants)
     Brokerage(reactor, "model", tenants).connect()
     gc.freeze()
     gc.set_threshold(10_000)

@@ -64,7 +64,9 @@ class Call:
         keys = [word for place in shown for word in headers[place][1].split()[-1:]]
         if "key=" in self._query:
             keys += map(str.encode, parse_qs(self._query).get("key", []))
-        if not (keys and all(hmac.compare_digest(key, self._shown_key.encode()) for key in keys)):
+        fits = keys and all(hmac.compare_digest(key, self._shown_key.encode()) for key in keys)
+        # A computer makes its own key and checks it there. The front door has authenticated it.
+        if not (fits or guest.subject.computer):
             reason = "this is not the workspace's model key; a new shell has it in APPLIANCE_MODEL_KEY"
             raise Refused(401, reason, "workspace key")
         self.provider = guest.provider(self._name)

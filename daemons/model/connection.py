@@ -77,7 +77,8 @@ class Connection:
         self._request = _Request()
         self._deaf = self._closing = False
         self._deadline = guest.office.monotonic() + (LINGER_SECONDS if crowding else IDLE_SECONDS)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if not guest.subject.computer:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.endpoint.when_readable(self._read)
 
     def _read(self) -> None:

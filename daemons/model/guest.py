@@ -138,6 +138,8 @@ class Guest(Caller):
     def key(self) -> str:
         if not self.office.is_current():
             raise Refused(503, UNCONFIRMED.reason, UNCONFIRMED.rule, 5)
+        if self.subject.computer:
+            return ""
         policy: ModelPolicy = self.gateway.broker_policy
         if self.subject.workspace_id not in policy.keys:
             raise Refused(403, "this workspace has no model access", "workspace key")
@@ -211,7 +213,8 @@ class Guest(Caller):
         self.cut(Refused(403, "a session of the workspace's owner was revoked", "revoked"))
 
     def depart(self) -> None:
-        self.cut(Refused(503, "the workspace or the model proxy stopped", "stopped", 1))
+        what = "the computer was cut off, or the" if self.subject.computer else "the workspace or the"
+        self.cut(Refused(503, f"{what} model proxy stopped", "stopped", 1))
         for connection in list(self.connections):
             connection.close()
         if "pool" in self.__dict__:

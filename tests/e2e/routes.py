@@ -21,9 +21,10 @@ EVERYONE = PEOPLE | READING | ATTACHING | {"nobody"}
 TARGET = "target@routes.test"
 IN_PATHS = {
     "name": "mine", "email": TARGET, "port": 3000, "right": "operator", "key": "gate.force", "host": "ghe.lab.test",
-    "via": "none", "edition": "any", "file": "console.css",
+    "via": "none", "computer": "none", "edition": "any", "file": "console.css",
 }  # fmt: skip
 O, W = "/v1/orgs/{org}", "/v1/orgs/{org}/workspaces/{name}"  # noqa: E741
+C = "/v1/computers/{computer}"
 
 
 class Case(NamedTuple):
@@ -45,6 +46,7 @@ def _each(allowed, *routes, **fields):
 
 _RULE, _GATE_RULE, _REPO = {"hosts": "routes.test"}, {"kind": "path", "name": "x"}, {"repositories": ["routes/app"]}
 _ENDPOINT = {"url": "https://keyless-models.lab.test/v1"}
+_ENROLMENT = {"secret": "none", "name": "any", "public_key": "0" * 64, "system": "any", "version": "1"}
 _SPARE, _NO_LINK = {"name": "spare"}, {"secret": "none"}
 
 API = {
@@ -91,6 +93,12 @@ API = {
     f"GET {W}/files": Case(OWNER, query="path=.profile"),
     f"PUT {W}/ports/{{port}}/shared": Case(OWNER),
     f"DELETE {W}/ports/{{port}}/shared": Case(ADMINS | OWNER),
+    # Computers, which are off. A computer's own routes go by its key, whoever is signed in.
+    f"GET {O}/computers": Case(ORG | READING),
+    f"POST {O}/computers/codes": Case(ADMINS | OWNER, {"member": "owner@routes.test"}, status=403),
+    f"DELETE {O}/computers/{{computer}}": Case(ORG - {"auditor"}, status=404),
+    "POST /v1/computers": Case(EVERYONE, _ENROLMENT, status=404),
+    **_each(EVERYONE, f"GET {C}/challenge", f"GET {C}/link", f"DELETE {C}", status=401),
     # People and credentials.
     **_each(OVERSEERS | READING, f"GET {O}/members", f"GET {O}/credentials", f"GET {O}/sso", f"GET {O}/policy/stated"),
     f"POST {O}/members": Case(ADMINS, {"email": TARGET, "role": "auditor"}),
@@ -144,6 +152,7 @@ PAGES = {
     "GET /github/made": Case(OPERATOR, query="code=none&state=none", status=403),
     f"GET {P}/start": Case(ADMINS | READING),
     f"GET {P}/audit": Case(OVERSEERS),
+    f"GET {P}/computers": Case(ORG | READING),
     **_each(
         ORG | READING, *(f"GET {P}/{page}" for page in ("workspaces", "approvals", "repositories", "usage", "boundary"))
     ),

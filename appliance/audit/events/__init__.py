@@ -7,6 +7,7 @@ from appliance.audit.events.base import PLATFORM_CHAIN as PLATFORM_CHAIN
 from appliance.audit.events.base import Counted as Counted
 from appliance.audit.events.base import Event as Event
 from appliance.audit.events.base import Outcome as Outcome
+from appliance.audit.events.computer import ComputerEvent
 from appliance.audit.events.git import GitEvent
 from appliance.audit.events.identity import IdentityEvent
 from appliance.audit.events.model import ModelEvent
@@ -218,6 +219,7 @@ AnyEvent = (
     | Lookup | LookupFlood | EgressOpened | EgressClosed | EgressRefused | EgressFlood
     | PacketDropped | DropFlood | FirewallRestored | RecordEvent
     | AttachEvent | AgentEvent
+    | ComputerEvent
     | GitEvent | ModelEvent | IdentityEvent
 )  # fmt: skip
 
@@ -230,4 +232,13 @@ def of_types(*prefixes: str) -> frozenset[type[Event]]:
     return frozenset(kind for kind in AnyEvent.__args__ if type_of(kind).startswith(prefixes))
 
 
-SYNCED_BEFORE_REPLY = of_types("identity.", "policy.", "approval.", "workspace.remove", "git.push")
+SYNCED_BEFORE_REPLY = of_types(
+    "identity.",
+    "policy.",
+    "approval.",
+    "workspace.remove",
+    "git.push",
+    "computer.code",
+    "computer.enrol",
+    "computer.revoke",
+)

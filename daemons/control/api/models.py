@@ -11,10 +11,11 @@ from appliance.errors import Forbidden, Invalid
 from appliance.names import MODEL_CREDENTIAL_PREFIX, PROVIDER_CREDENTIALS, parse_email, parse_name
 from appliance.policy.endpoints import parse_endpoint_name, parse_endpoint_url
 from appliance.policy.spend import GROUPS, Heading, Totals, parse_question
+from appliance.providers import clients
 from appliance.wire import hostd
 from appliance.wire.model import MODEL, ReportUsage, Restored, RestoreUsage, UsageReport
 from daemons.control.api.common import Admin, App, Body, Operator, OrgName, SignedIn, Worker, visible_workspace
-from daemons.control.model import clients, endpoints, keys
+from daemons.control.model import endpoints, keys
 
 router = APIRouter(tags=["models"])
 

@@ -4,6 +4,7 @@ from daemons.control.console import (
     approvals,
     assets,
     boundary,
+    computers,
     entry,
     git,
     people,
@@ -14,5 +15,6 @@ from daemons.control.console import (
 )
 
 ROUTERS = [
-    each.router for each in (assets, entry, workspaces, approvals, policy, people, git, record, boundary, platform)
+    each.router
+    for each in (assets, entry, workspaces, approvals, policy, people, computers, git, record, boundary, platform)
 ]

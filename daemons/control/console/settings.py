@@ -12,6 +12,8 @@ _WORDS = {
     "file_transfer": ("File transfer", "Upload and download by the console, the editor, `ws cp` and sftp."),
     "attach.enabled": ("Attach", "ssh, VS Code Remote-SSH and JetBrains Gateway, from members' own computers."),
     "docker": ("Docker", "`rootless` keeps every guarantee. Only an operator can choose `privileged`, which does not."),
+    "computers.granted": ("Computers granted", "Whether the operator lets this organisation turn computers on."),
+    "computers.enabled": ("Members' computers", "Git and models from members' own computers, under `appliance run`."),
     "gate.enabled": ("Validation gate", "Judges every push before it reaches the git host."),
     "gate.secrets": ("Secrets", "A commit holds something that looks like a credential."),
     "gate.branches": ("Protected branches", "A push changes a protected branch."),

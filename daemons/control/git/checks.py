@@ -21,7 +21,7 @@ from appliance.wire.git import AskApproval, CheckRan, RunCheck, SpendApproval, S
 from daemons.common.process import peer_name
 from daemons.common.threads import in_background
 from daemons.control.context import Context
-from daemons.control.directory import PRESENT, THROWAWAY_PREFIX, Actor, Workspace
+from daemons.control.directory import PRESENT, THROWAWAY_PREFIX, Actor, Place, Workspace
 from daemons.control.inbox import Inbox, Request
 from daemons.control.workspaces import Workspaces
 
@@ -68,7 +68,7 @@ class PushChecks:
             if isinstance(verb, SpendApproval):
                 self._store.execute("DELETE FROM held_pushes WHERE request_id = ?", verb.request)
                 return Done()
-            workspace = self._directory.workspace_of(verb.workspace_id)
+            workspace = self._directory.place_of(verb.workspace_id)
             if workspace is None:
                 raise NotFound("the workspace has been removed")
             if isinstance(verb, AskApproval):
@@ -77,7 +77,7 @@ class PushChecks:
         except ApplianceError as error:
             return Failed(error.status, str(error))
 
-    def standing(self, workspace: Workspace, asked: AskApproval) -> Standing:
+    def standing(self, workspace: Place, asked: AskApproval) -> Standing:
         def find() -> Request | None:
             statement = (
                 "SELECT requests.* FROM requests JOIN held_pushes ON id = request_id "
@@ -98,7 +98,7 @@ class PushChecks:
         detail: str | None = self._store.value("SELECT detail FROM held_pushes WHERE request_id = ?", request.id)
         return detail
 
-    def _run(self, pusher: Workspace, check: RunCheck, pack: int, caller: socket.socket) -> CheckRan:
+    def _run(self, pusher: Place, check: RunCheck, pack: int, caller: socket.socket) -> CheckRan:
         """Each command gets a workspace of its own, so that pushed code which one runs cannot sway the next."""
         name = THROWAWAY_PREFIX + token_hex(6)
         self._in_use.add(name)

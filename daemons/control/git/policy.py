@@ -6,16 +6,13 @@ import msgspec
 
 from appliance.config import MIB
 from appliance.git.names import GITHUB, Repository
-from appliance.git.workspace import gitconfig
+from appliance.git.workspace import gh_environment, gitconfig
 from appliance.names import OPERATOR
 from appliance.policy.git import CHECKS, Action, Binding, Command, Gate, GateRules, GitPolicy, Grant, MemberPolicy
 from appliance.policy.layers import Layers
 from appliance.policy.settings import NO_LIMIT
-from daemons.control.directory import Member, Org, Workspace
+from daemons.control.directory import Member, Org, Place, Workspace
 from daemons.control.policies import Furnishings, Policies
-
-_NO_TOKEN = "the-git-broker-holds-the-token"
-"""gh refuses to start without one."""
 
 
 class BindingRow(NamedTuple):
@@ -80,24 +77,28 @@ class GitPolicies:
         grants: dict[str | None, dict[str, Grant]] = {}
         for row in self.grants(org):
             grants.setdefault(row.member_id, {})[str(row.repository)] = row.grant
+        places: list[Place] = [*workspaces, *self._policies.served_computers(org)]
         members = {
             owner: MemberPolicy(
                 grants.get(owner, {}), gate_of(self._policies.layers(org, owner)), self.mounts_token(org, owner)
             )
-            for owner in sorted({workspace.owner_id or "" for workspace in workspaces})
+            for owner in sorted({each.owner_id or "" for each in places})
         }
         bindings = {row.account: Binding(row.id, row.github_id) for row in self.bindings(org)}
         throwaways = [workspace.id for workspace in workspaces if workspace.throwaway]
         return msgspec.msgpack.encode(GitPolicy(bindings, grants.get(None, {}), self.rules(org), members, throwaways))
 
-    def furnishings(self, org: Org, owner: Member | None, workspace: Workspace) -> Furnishings:
+    def hosts(self, org: Org) -> tuple[list[str], str | None]:
+        """Those that git reaches through the broker, and the one that gh takes in place of GitHub."""
         bindings = self.bindings(org)
-        # A git that was built elsewhere, as conda's is, would look for the system's file under its own prefix.
-        env = {"GIT_CONFIG_SYSTEM": "/etc/gitconfig", "GH_TOKEN": _NO_TOKEN, "GH_ENTERPRISE_TOKEN": _NO_TOKEN}
         github_hosts = [row.host for row in bindings if row.github_id is not None]
-        if github_hosts and GITHUB not in github_hosts:
-            env["GH_HOST"] = github_hosts[0]
+        hosts = list(dict.fromkeys([GITHUB, *(row.host for row in bindings)]))
+        return hosts, github_hosts[0] if github_hosts and GITHUB not in github_hosts else None
+
+    def furnishings(self, org: Org, owner: Member | None, workspace: Workspace) -> Furnishings:
+        hosts, gh_host = self.hosts(org)
+        # A git that was built elsewhere, as conda's is, would look for the system's file under its own prefix.
+        env = {"GIT_CONFIG_SYSTEM": "/etc/gitconfig"} | gh_environment(gh_host)
         email = owner.email if owner else f"{OPERATOR}@{self._policies.config.domain}"
-        hosts = dict.fromkeys([GITHUB, *(row.host for row in bindings)])
         name = (owner and owner.name) or email.partition("@")[0]
-        return Furnishings(env | {"GH_NO_UPDATE_NOTIFIER": "1"}, {"gitconfig": gitconfig(name, email, hosts)})
+        return Furnishings(env, {"gitconfig": gitconfig(name, email, hosts)})

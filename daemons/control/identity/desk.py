@@ -13,6 +13,8 @@ from appliance.wire.codec import Channel, Message, decoder_for
 from appliance.wire.policy import Refusal
 from daemons.common.process import peer_name
 from daemons.control import editor
+from daemons.control.computers.admitting import Admitting
+from daemons.control.computers.reports import ReportDesk
 from daemons.control.context import Context
 from daemons.control.identity.entrances import Entrances
 from daemons.control.refusals import Refusals
@@ -22,10 +24,12 @@ _DEFAULT_PORTS = {"http": WEB_PORTS[0], "ws": WEB_PORTS[0], "https": WEB_PORTS[1
 
 
 class Desk:
-    def __init__(self, context: Context, entrances: Entrances, refusals: Refusals) -> None:
+    def __init__(self, context: Context, entrances: Entrances, refusals: Refusals, computers: Admitting) -> None:
         self._context = context
         self._entrances = entrances
         self._refusals = refusals
+        self._computers = computers
+        self._reports = ReportDesk(context, computers)
 
     def serve(self, connection: socket.socket) -> None:
         with Channel(connection, _VERBS) as channel, suppress(OSError):
@@ -45,6 +49,8 @@ class Desk:
                     admission = self._entrances.admission(ticket)
                     editor.start(ticket.workspace_id, admission.actor, admission.file_transfer, console)
                     return Done()
+                case door.Reported(ticket, batch):
+                    return door.Receipted(self._reports.take(ticket, batch))
                 case door.Blocked(ticket, url):
                     self._blocked(ticket, url)
                     return Done()
@@ -53,7 +59,7 @@ class Desk:
 
     def _verdict(self, ticket: door.Ticket) -> door.Admission | str:
         try:
-            return self._entrances.admission(ticket)
+            return (self._computers if ticket.purpose == "computer" else self._entrances).admission(ticket)
         except ApplianceError as error:
             return str(error)
 

@@ -9,8 +9,8 @@ from appliance.config import Endpoint
 from appliance.policy.layers import Layers
 from appliance.policy.models import QUOTA_KEYS, ModelPolicy, Terms, quota_of, terms_of
 from appliance.policy.settings import EVERYTHING, selected
-from daemons.control.directory import Member, Org, Workspace
-from daemons.control.model import clients
+from appliance.providers import clients
+from daemons.control.directory import Member, Org, Place, Workspace
 from daemons.control.policies import Furnishings, Policies
 
 
@@ -39,9 +39,10 @@ class ModelPolicies:
         statement = "SELECT id, random FROM model_keys JOIN workspaces ON id = workspace_id WHERE org_id = ?"
         randoms = dict(self._store.execute(statement, org.id))
         keys = {workspace.id: clients.workspace_key(randoms[workspace.id]) for workspace in served}
-        return msgspec.msgpack.encode(ModelPolicy(keys, self._terms(org, served), list(self.endpoints(org).values())))
+        terms = self._terms(org, [*served, *self._policies.served_computers(org)])
+        return msgspec.msgpack.encode(ModelPolicy(keys, terms, list(self.endpoints(org).values())))
 
-    def _terms(self, org: Org, workspaces: list[Workspace]) -> dict[str, Terms]:
+    def _terms(self, org: Org, workspaces: list[Place]) -> dict[str, Terms]:
         if not workspaces:
             return {}
         stated: dict[str, dict[str, str]] = defaultdict(dict)

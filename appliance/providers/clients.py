@@ -23,17 +23,17 @@ def workspace_key(random: str) -> str:
     return random + KEY_ENDING
 
 
-def base_url(provider: str) -> str:
+def base_url(provider: str, proxy: str = PROXY_URL) -> str:
     """Anthropic's and Gemini's clients add the version themselves."""
-    return f"{PROXY_URL}/{provider}{'' if provider in ('anthropic', 'gemini') else '/v1'}"
+    return f"{proxy}/{provider}{'' if provider in ('anthropic', 'gemini') else '/v1'}"
 
 
-def environment(key: str) -> dict[str, str]:
+def environment(key: str, proxy: str = PROXY_URL) -> dict[str, str]:
     return {
-        "APPLIANCE_MODEL_URL": PROXY_URL,
-        "ANTHROPIC_BASE_URL": base_url("anthropic"),
-        "OPENAI_BASE_URL": base_url("openai"),
-        "GOOGLE_GEMINI_BASE_URL": base_url("gemini"),
+        "APPLIANCE_MODEL_URL": proxy,
+        "ANTHROPIC_BASE_URL": base_url("anthropic", proxy),
+        "OPENAI_BASE_URL": base_url("openai", proxy),
+        "GOOGLE_GEMINI_BASE_URL": base_url("gemini", proxy),
         **dict.fromkeys(["APPLIANCE_MODEL_KEY", "ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"], key),
         **dict.fromkeys(_TIMEOUTS, PATIENCE_MS),
         "API_FORCE_IDLE_TIMEOUT": "0",

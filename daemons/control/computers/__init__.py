@@ -1,0 +1,1 @@
+"""Members' own computers: enrolling them, admitting them, and what they report."""
