@@ -17,5 +17,5 @@ INSTALLER_CACHE = Path("/var/cache/appliance")
 
 SERVICE_USERS = tuple(
     f"appliance-{name}"
-    for name in ("control", "audit", "dns", "egress", "git", "model", "forward", "frontdoor", "attach", "acme")
+    for name in ("control", "audit", "dns", "egress", "git", "model", "forward", "frontdoor", "attach", "chat", "acme")
 )

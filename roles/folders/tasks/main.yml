@@ -37,6 +37,8 @@
       owner: appliance-audit
     - path: /var/lib/appliance/index
       owner: appliance-audit
+    - path: /var/lib/appliance/chat
+      owner: appliance-chat
     - path: /var/lib/appliance/control
       owner: appliance-control
     - path: /var/lib/appliance/git

@@ -1,6 +1,7 @@
 ---
 # Every apt package that any role may install on the host.
 packages_needed:
+  - bubblewrap
   - ca-certificates
   - catatonit
   - gcc
@@ -15,6 +16,7 @@ packages_needed:
   - openssh-sftp-server
   - python3-dev
   - python3-venv
+  - ripgrep
   - runc
   - unattended-upgrades
   - util-linux

@@ -25,7 +25,7 @@
   # In a preview, the package that it comes from may not be there yet.
   when: not (ansible_check_mode and packages_result is changed)
 
-- name: Give workspaces sftp, scp and tar
+- name: Give workspaces sftp, scp, tar, bubblewrap and ripgrep
   ansible.builtin.include_tasks: ssh.yml
   when: not (ansible_check_mode and packages_result is changed)
 

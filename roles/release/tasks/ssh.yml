@@ -1,11 +1,11 @@
 ---
-- name: Find what sftp, scp and tar are linked with
-  ansible.builtin.command: ldd /usr/lib/openssh/sftp-server /usr/bin/scp /usr/bin/tar
+- name: Find what the programs for workspaces are linked with
+  ansible.builtin.command: ldd /usr/lib/openssh/sftp-server /usr/bin/scp /usr/bin/tar /usr/bin/bwrap /usr/bin/rg
   register: release_ssh_linked
   changed_when: false
   check_mode: false
 
-- name: Give workspaces sftp, scp and tar, with their libraries
+- name: Give workspaces those programs, with their libraries
   ansible.builtin.copy:
     src: "{{ item }}"
     remote_src: true
@@ -15,11 +15,11 @@
     mode: "0755"
   loop: "{{ release_ssh_linked.stdout | regex_findall('/[^\\s:]+') | unique }}"
 
-- name: Give workspaces the launchers of sftp, scp and tar
+- name: Give workspaces the launchers of those programs
   ansible.builtin.copy:
     src: ssh-program
     dest: /opt/appliance/tools/ssh/{{ item }}
     owner: root
     group: root
     mode: "0755"
-  loop: [scp, sftp-server, tar]
+  loop: [bwrap, rg, scp, sftp-server, tar]

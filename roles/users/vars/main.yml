@@ -9,4 +9,5 @@ users_names:
   - appliance-model
   - appliance-frontdoor
   - appliance-attach
+  - appliance-chat
   - appliance-acme
