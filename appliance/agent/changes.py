@@ -1,18 +1,62 @@
-"""Reading what a client asks to change in a thread's settings."""
+"""Reading what a client asks for, whichever way it came."""
 
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
-from typing import Any
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
-from appliance.agent.records import Settings, Thread
+from appliance.agent.approvals import Approvals
+from appliance.agent.records import Settings, Thread, Watcher
 from appliance.errors import Invalid
 
 SETTINGS = frozenset(Settings.__struct_fields__)
 EDITABLE = SETTINGS | {"title", "archived", "system_prompt", "workspace"}
 LONGEST_PROMPT = 4 << 20
 _LONGEST = {"title": 1000, "workspace": 4096, "system_prompt": 1 << 18}
+
+T = TypeVar("T")
+Limit = Annotated[int, msgspec.Meta(ge=1, le=1000)]
+
+
+class Listing(msgspec.Struct):
+    limit: Limit = 50
+    include_archived: bool = False
+    archived_only: bool = False
+
+    @property
+    def archived(self) -> bool | None:
+        return True if self.archived_only else None if self.include_archived else False
+
+
+class Decision(msgspec.Struct):
+    decision: Literal["allow", "deny"]
+    remember: bool | None = False
+
+    def deliver(self, approvals: Approvals, approval_id: str, actor: str = "") -> dict[str, Any]:
+        approvals.decide(approval_id, self.decision == "allow", bool(self.remember), actor)
+        return {"ok": True, "approval_id": approval_id, "decision": self.decision, "delivered": True}
+
+
+class _Watching(msgspec.Struct):
+    watcher: Watcher = "program"
+
+
+def parsed(given: Mapping[str, Any], kind: type[T], strict: bool = True) -> T:
+    try:
+        return msgspec.convert(given, kind, strict=strict)
+    except msgspec.ValidationError as error:
+        raise Invalid(str(error)) from None
+
+
+def turn_request(body: Mapping[str, Any]) -> tuple[object, dict[str, Any], Watcher]:
+    """The prompt, the settings, and who follows it."""
+    given = picked(body, SETTINGS | {"prompt", "watcher"})
+    return (
+        given.get("prompt"),
+        {name: given[name] for name in SETTINGS & given.keys()},
+        parsed(given, _Watching).watcher,
+    )
 
 
 def picked(body: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
@@ -35,10 +79,7 @@ def changed(thread: Thread, changes: Mapping[str, Any]) -> Thread:
         changes.setdefault("model", None)
     if changes.get("workspace", thread.workspace) != thread.workspace:
         changes["grants"] = []
-    try:
-        result = msgspec.convert(msgspec.structs.asdict(thread) | changes, Thread)
-    except msgspec.ValidationError as error:
-        raise Invalid(str(error)) from None
+    result = parsed(msgspec.structs.asdict(thread) | changes, Thread)
     for name, most in _LONGEST.items():
         if len(getattr(result, name) or "") > most:
             raise Invalid(f"{name} is over the limit of {most:,} characters")

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from typing import Any
 
+from appliance import __version__
 from appliance.agent import log
 from appliance.agent.config import Config
 from appliance.agent.executor import Executor
@@ -57,7 +57,7 @@ async def examine(computer: Computer) -> dict[str, Any]:
     return {
         "ok": not problems,
         "problems": problems,
-        "version": version("appliance"),
+        "version": __version__,
         "config_path": str(home / "config.toml"),
         "config_present": (home / "config.toml").is_file(),
         "paths": {"home": str(home), "threads": str(store), "audit_log": str(home / log.FILE)},

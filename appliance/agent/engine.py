@@ -21,9 +21,9 @@ MOST_UNANSWERED = 3
 
 
 class Stopped(Exception):
-    def __init__(self, why: Termination, message: str) -> None:
+    def __init__(self, why: Termination, message: str, category: str | None = None) -> None:
         super().__init__(message)
-        self.why = why
+        self.why, self.category = why, category or why
 
 
 @dataclass
@@ -64,9 +64,9 @@ class Engine:
         if self._unanswered:
             raise Stopped("approval_required", self._unanswered[-1])
         if reply.stop == "length":
-            raise Stopped("budget_exhausted", "the reply was cut off at the model's limit of output")
+            raise Stopped("budget_exhausted", "the reply was cut off at the model's limit of output", "length")
         if reply.stop == "refusal":
-            raise Stopped("model_error", "the provider declined to answer")
+            raise Stopped("model_error", "the provider declined to answer", "refusal")
 
     def _hear(self, text: str) -> None:
         self._requests.append(text)

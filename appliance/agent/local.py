@@ -25,7 +25,7 @@ from appliance.agent.sandbox.executors import open_executor
 from appliance.agent.secrets import Secrets
 from appliance.agent.store.store import Store
 from appliance.agent.tools.catalogue import BUILT_IN
-from appliance.agent.tools.mcp import McpServers
+from appliance.agent.tools.mcp import McpServers, Server
 from appliance.audit.events.agent import AgentTool
 from appliance.audit.events.base import Event
 from appliance.errors import ApplianceError, Invalid
@@ -45,8 +45,7 @@ class Computer:
     """What the command line says in place of the configuration."""
     may_elevate: bool = False
     secrets: Secrets = field(default_factory=Secrets)
-    thread_servers: dict[str, McpServers] = field(default_factory=dict)
-    """Further MCP servers that a client gave, by thread."""
+    _given_servers: dict[str, McpServers] = field(default_factory=dict)
     _clients: dict[bool, httpx2.AsyncClient] = field(default_factory=dict)
     _servers: McpServers | None = None
     _log: "Log | None" = None
@@ -76,11 +75,8 @@ class Computer:
         config, tools = self.config(), list(BUILT_IN)
         self._warn = warn
         if thread.allowed_tools != []:
-            self._servers = self._servers or McpServers(
-                self.home, lambda text: self._warn(text), secrets=self.secrets.values
-            )
-            for servers in filter(None, [self._servers, self.thread_servers.get(thread.id)]):
-                tools += await servers.tools()
+            self._servers = self._servers or self._connect_to({})
+            tools += await self._given_servers.get(thread.id, self._servers).tools()
         async with open_executor(Path(thread.workspace), config, self.home, self.secrets.values) as executor:
             yield Equipment(
                 config=config,
@@ -91,6 +87,16 @@ class Computer:
                 record=partial(self._record, thread, warn),
                 may_elevate=self.may_elevate,
             )
+
+    def _connect_to(self, further: dict[str, Server]) -> McpServers:
+        return McpServers(self.home, lambda text: self._warn(text), further, self.secrets.values)
+
+    async def give_servers(self, thread_id: str, servers: dict[str, Server]) -> None:
+        """MCP servers that a client wants for one thread, beside the user's own."""
+        if earlier := self._given_servers.pop(thread_id, None):
+            await earlier.close()
+        if servers:
+            self._given_servers[thread_id] = self._connect_to(servers)
 
     async def _provider(self, config: Config, thread: Thread) -> Provider:
         choice = endpoints.choose(config, self.home, thread.model_provider, thread.model)
@@ -123,7 +129,7 @@ class Computer:
             return f"an event could not be written to the audit log, {self.home / FILE}: {error}"
 
     async def close(self) -> None:
-        for servers in filter(None, [self._servers, *self.thread_servers.values()]):
+        for servers in filter(None, [self._servers, *self._given_servers.values()]):
             await servers.close()
         for client in self._clients.values():
             await client.aclose()

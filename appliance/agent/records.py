@@ -22,6 +22,7 @@ Termination = Literal[
 Watcher = Literal["person", "program", "nobody"]
 """Who follows a turn. Approvals wait for either of the first two, and only a person's turn gets a model's review."""
 
+ITEM_ENDS = ("item.completed", "item.failed", "item.interrupted")
 UNFINISHED = ("queued", "in_progress")
 
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=256)]

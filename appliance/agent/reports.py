@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
+from appliance.agent.records import ITEM_ENDS
 from appliance.text import inert, inert_json
 
 SCHEMA = {"schema": "appliance.exec-stream", "schema_version": 1}
 APPROVAL_REQUIRED, TEMPORARY, INTERRUPTED = 3, 75, 130
 _TEMPORARY = ("network", "timeout", "server", "rate_limit")
-_ITEM_ENDS = ("item.completed", "item.failed", "item.interrupted")
 
 
 class Report:
@@ -35,13 +35,13 @@ class Report:
             self.turn = payload["turn"]
         elif name == "item.delta" and payload["kind"] == "agent_message":
             self.on_text(payload["delta"])
-        elif name in _ITEM_ENDS and item["kind"] == "agent_message":
+        elif name in ITEM_ENDS and item["kind"] == "agent_message":
             self.on_message(item)
         elif name == "item.started" and "tool" in payload:
             self.on_call(item)
-        elif name in _ITEM_ENDS and "tool" in item["metadata"]:
+        elif name in ITEM_ENDS and "tool" in item["metadata"]:
             self.on_result(item)
-        elif name in _ITEM_ENDS and item["kind"] == "status":
+        elif name in ITEM_ENDS and item["kind"] == "status":
             self.on_warning(item["detail"])
         else:
             self.on_other(name, payload)

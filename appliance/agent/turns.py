@@ -130,7 +130,7 @@ def _ending(task: asyncio.Task[None]) -> Ending:
         case None:
             return "completed", "resolved", None, None
         case Stopped() as stop:
-            return "failed", stop.why, str(stop), stop.why
+            return "failed", stop.why, str(stop), stop.category
         case ProviderError() as error:
             return "failed", "timeout" if error.category == "timeout" else "model_error", str(error), error.category
         case ApplianceError() as error:

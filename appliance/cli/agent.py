@@ -9,6 +9,7 @@ COMMANDS = {
     "config": ("agent_config", "config", "Save a provider's key, and change settings."),
     "doctor": ("agent_config", "doctor", "Report the agent's health and capabilities."),
     "exec": ("agent_exec", "execute", "Run one task, with nobody to ask."),
+    "serve": ("agent_serve", "serve", "Serve an editor (ACP) or an MCP client."),
     "trust": ("agent_trust", "trust", "Let this folder's hooks run."),
 }
 

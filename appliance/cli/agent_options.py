@@ -17,6 +17,11 @@ provider_option = click.option(
 sandbox_option = click.option(
     "--sandbox", type=click.Choice(SANDBOX_MODES, case_sensitive=False), help="What commands may touch."
 )
+posture_option = click.option(
+    "--posture",
+    type=click.Choice(["ask", "auto_review", "full_access"], case_sensitive=False),
+    help="When to ask. Default: as configured.",
+)
 folder_option = click.option(
     "--workspace",
     "-C",

@@ -32,6 +32,7 @@ def kept_token(home: Path) -> str:
 
 @click.command()
 @click.option("--http", is_flag=True, help="Serve HTTP.")
+@click.option("--stdio", is_flag=True, help="Serve JSON-RPC on standard input and output, with no listener.")
 @click.option("--host", default="127.0.0.1", show_default=True)
 @click.option("--port", type=click.IntRange(0, 65535), default=7878, show_default=True, help="0 takes a free one.")
 @click.option("--auth-token", envvar=TOKEN_VARIABLE, metavar="TOKEN", help=f"{TOKEN_VARIABLE} keeps it out of `ps`.")
@@ -39,20 +40,36 @@ def kept_token(home: Path) -> str:
 @options.sandbox_option
 @options.folder_option
 def app_server(
-    http: bool, host: str, port: int, auth_token: str | None, insecure_no_auth: bool, sandbox: str | None, folder: Path
+    http: bool,
+    stdio: bool,
+    host: str,
+    port: int,
+    auth_token: str | None,
+    insecure_no_auth: bool,
+    sandbox: str | None,
+    folder: Path,
 ) -> None:
     """Serve the Runtime API: threads, turns, approvals and events."""
     import asyncio
 
-    if not http:
-        raise click.UsageError("give --http")
+    if http == stdio:
+        raise click.UsageError("give either --http or --stdio")
     token = (auth_token or "").strip()
     if token and insecure_no_auth:
         raise click.UsageError(f"--insecure-no-auth contradicts the token of --auth-token or {TOKEN_VARIABLE}")
+    computer = options.this_computer(folder, sandbox)
     with suppress(KeyboardInterrupt):
         asyncio.run(
-            _serve_http(options.this_computer(folder, sandbox), host, port, None if insecure_no_auth else token)
+            _serve_stdio(computer) if stdio else _serve_http(computer, host, port, None if insecure_no_auth else token)
         )
+
+
+async def _serve_stdio(computer: "Computer") -> None:
+    from appliance.agent.clients import stdio
+    from appliance.agent.local import open_runtime
+
+    async with open_runtime(computer) as runtime:
+        await stdio.serve(runtime, computer)
 
 
 async def _serve_http(computer: "Computer", host: str, port: int, token: str | None) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from appliance import __version__
 from appliance.errors import ApplianceError
 
 # name: (module, attribute, summary)
@@ -66,7 +67,7 @@ class LazyGroup(click.Group):
 
 
 @click.group(cls=LazyGroup, table=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="appliance")
+@click.version_option(__version__)
 def cli() -> None:
     """Workspaces that hold no credential, reach only what policy allows, and leave a provable record."""
 

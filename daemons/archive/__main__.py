@@ -8,11 +8,10 @@ import socketserver
 import time
 from contextlib import suppress
 from functools import reduce
-from importlib.metadata import version
 from operator import or_
 from typing import Any
 
-from appliance import paths
+from appliance import __version__, paths
 from appliance.audit.formats import Sender
 from appliance.audit.shelf import Shelf
 from appliance.config import load_config
@@ -42,7 +41,7 @@ class Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
         self.socket.close()
         self.socket = listen(paths.ARCHIVE_SOCKET, 0o666)
         self._config = load_config()
-        self._sender = Sender(self._config.domain, version("appliance"))
+        self._sender = Sender(self._config.domain, __version__)
         self._watchdog, self._fed = Watchdog(), 0.0
 
     def verify_request(self, request: Any, client_address: Any) -> bool:

@@ -62,7 +62,7 @@ def test_a_passing_failure_is_tried_again_and_a_lasting_one_is_not(converse, pro
 def test_an_answer_that_is_cut_or_refused_is_no_success(converse, provider):
     provider.says(Step("Half a", cut=True), Step("Too long", stop="length"), Step("No", stop="refusal"))
     turns = converse("one", "two", "three", allowed_tools=[])["turns"]
-    assert [turn.error_category for turn in turns] == ["network", "budget_exhausted", "model_error"]
+    assert [turn.error_category for turn in turns] == ["network", "length", "refusal"]
 
 
 def test_a_call_that_cannot_be_read_is_refused_and_the_model_is_told(converse, provider, user):
@@ -148,7 +148,9 @@ def test_a_key_does_not_cross_the_internet_in_the_clear(tmp_path, monkeypatch):
 def test_calls_that_share_an_index_or_lack_an_id_stay_apart():
     assembly = openai._Assembly(lambda *_: None)
     for part in ({"index": 0, "id": "a"}, {"index": 0, "id": "b"}, {}, {}):
-        assembly.take({"choices": [{"delta": {"tool_calls": [part | {"function": {"name": "read", "arguments": "{}"}}]}}]})
+        assembly.take(
+            {"choices": [{"delta": {"tool_calls": [part | {"function": {"name": "read", "arguments": "{}"}}]}}]}
+        )
     assembly.take({"choices": [{"finish_reason": "stop"}]})
     assert len({use.id for use in assembly.reply().message.tool_uses if not use.malformed}) == 4
 
@@ -175,7 +177,10 @@ def test_a_history_cut_anywhere_is_one_that_providers_take(turns):
             context.add(Message("user", [ToolResult(each, "ok")]))
     context = store.history.context("t")
     context.add(Message("user", [Text("last")]))
-    assert [message.role for message in context.messages] == ["user", *["assistant", "user"] * (len(context.messages) // 2)]
+    assert [message.role for message in context.messages] == [
+        "user",
+        *["assistant", "user"] * (len(context.messages) // 2),
+    ]
     for calls, results in zip(context.messages[1::2], context.messages[2::2], strict=True):
         ids = [use.id for use in calls.tool_uses]
         assert [block.tool_use_id for block in results.content[: len(ids)]] == ids

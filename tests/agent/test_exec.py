@@ -4,19 +4,14 @@ import subprocess
 import threading
 import time
 
-import psutil
 import pytest
 
-from tests.agent.driving import lines_of, wait_for
+from tests.agent.driving import lines_of, running, wait_for
 from tests.agent.scripted import KEY, Step, call
 
 
 def of_type(lines, kind):
     return [line for line in lines if line["type"] == kind]
-
-
-def running(marker):
-    return [each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"] == ["sleep", marker]]
 
 
 @pytest.mark.parametrize("api", ["anthropic", "openai"])
@@ -88,7 +83,9 @@ def test_a_resumed_run_has_the_history_but_not_the_leave_to_act(user, provider):
 def test_limits_and_lists_of_tools(user, provider):
     (user.workspace / "a.txt").write_text("hello")
     provider.otherwise = call("read", path="a.txt")
-    lines = user.stream("--allowed-tools", "READ,bash", "--disallowed-tools", "Bash", "--max-turns", "2", "go", status=1)
+    lines = user.stream(
+        "--allowed-tools", "READ,bash", "--disallowed-tools", "Bash", "--max-turns", "2", "go", status=1
+    )
     assert [[tool["name"] for tool in request["tools"]] for request in provider.requests] == [["read"]] * 2
     assert lines[-2]["meta"]["termination_reason"] == "budget_exhausted"
     assert len(of_type(user.stream("--auto", "--max-tool-calls", "1", "go", status=1), "tool_result")) == 1

@@ -1,6 +1,6 @@
 """What every route shares: its runtime, its input, and the form of its answer."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from appliance.agent.changes import parsed
 from appliance.agent.runtime import Runtime
 from appliance.errors import ApplianceError, Invalid
 
@@ -44,13 +45,6 @@ class Call:
 
     def query(self, kind: type[T]) -> T:
         return parsed(dict(self.request.query_params), kind, strict=False)
-
-
-def parsed(given: Mapping[str, Any], kind: type[T], strict: bool = True) -> T:
-    try:
-        return msgspec.convert(given, kind, strict=strict)
-    except msgspec.ValidationError as error:
-        raise Invalid(str(error)) from None
 
 
 def reply(value: object, status: int = 200) -> Response:

@@ -7,8 +7,7 @@ from typing import Any
 import msgspec
 
 from appliance.agent.api.calls import Call, route
-from appliance.agent.api.threads import Limit
-from appliance.agent.changes import picked
+from appliance.agent.changes import Limit, picked
 from appliance.agent.records import Thread
 from appliance.agent.store.spending import Grouping
 from appliance.agent.store.store import Store

@@ -8,8 +8,9 @@ from typing import Annotated
 import msgspec
 from starlette.responses import Response, StreamingResponse
 
-from appliance.agent.api.calls import HEADERS, Call, Caller, parsed, route
+from appliance.agent.api.calls import HEADERS, Call, Caller, route
 from appliance.agent.api.threads import THREAD
+from appliance.agent.changes import parsed
 from appliance.agent.store.events import Stored
 
 KEEPALIVE_SECONDS = 15

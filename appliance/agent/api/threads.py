@@ -1,31 +1,13 @@
 """Threads, turns and approvals."""
 
-from typing import Annotated, Any, Literal
+from typing import Any
 
-import msgspec
-
-from appliance.agent.api.calls import Call, parsed, route
-from appliance.agent.changes import EDITABLE, SETTINGS, picked
-from appliance.agent.records import Thread, Turn, Watcher
+from appliance.agent.api.calls import Call, route
+from appliance.agent.changes import EDITABLE, Decision, Listing, parsed, picked, turn_request
+from appliance.agent.records import Thread, Turn
 from appliance.errors import Invalid
 
 THREAD = "/v1/threads/{thread}"
-Limit = Annotated[int, msgspec.Meta(ge=1, le=1000)]
-
-
-class _Listing(msgspec.Struct):
-    limit: Limit = 50
-    include_archived: bool = False
-    archived_only: bool = False
-
-
-class _Watching(msgspec.Struct):
-    watcher: Watcher = "program"
-
-
-class _Decision(msgspec.Struct):
-    decision: Literal["allow", "deny"]
-    remember: bool | None = False
 
 
 def create_thread(call: Call) -> Thread:
@@ -33,9 +15,8 @@ def create_thread(call: Call) -> Thread:
 
 
 def list_threads(call: Call) -> list[Thread]:
-    asked = call.query(_Listing)
-    archived = True if asked.archived_only else None if asked.include_archived else False
-    return call.runtime.store.threads.listed(asked.limit, archived)
+    asked = call.query(Listing)
+    return call.runtime.store.threads.listed(asked.limit, asked.archived)
 
 
 def show_thread(call: Call) -> dict[str, Any]:
@@ -66,10 +47,7 @@ def compact_thread(call: Call) -> dict[str, Any]:
 
 
 def start_turn(call: Call) -> dict[str, Any]:
-    given = picked(call.body, SETTINGS | {"prompt", "watcher"})
-    settings, watcher = {name: given[name] for name in SETTINGS & given.keys()}, parsed(given, _Watching).watcher
-    turn = call.runtime.start_turn(call["thread"], given.get("prompt"), settings, watcher, call.caller.actor)
-    return _with_thread(call, turn)
+    return _with_thread(call, call.runtime.start_turn(call["thread"], *turn_request(call.body), call.caller.actor))
 
 
 def steer_turn(call: Call) -> Turn:
@@ -81,9 +59,7 @@ def interrupt_turn(call: Call) -> Turn:
 
 
 def decide_approval(call: Call) -> dict[str, Any]:
-    given = parsed(call.body, _Decision)
-    call.runtime.approvals.decide(call["approval"], given.decision == "allow", bool(given.remember), call.caller.actor)
-    return {"ok": True, "approval_id": call["approval"], "decision": given.decision, "delivered": True}
+    return parsed(call.body, Decision).deliver(call.runtime.approvals, call["approval"], call.caller.actor)
 
 
 ROUTES = [

@@ -1,0 +1,1 @@
+"""Other programs' ways to the agent, over standard input and output."""
