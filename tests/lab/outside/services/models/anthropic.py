@@ -21,8 +21,8 @@ def messages(script):
         "cache_creation_input_tokens": 0,
     }
     final = {"output_tokens": script.output, "output_tokens_details": {"thinking_tokens": script.reasoning}}
-    if script.calls("Bash", "tool_result"):
-        block = {"type": "tool_use", "id": "toolu_lab", "name": "Bash", "input": {"command": COMMAND}}
+    if shell := next((name for name in ("Bash", "bash") if script.calls(name, "tool_result")), None):
+        block = {"type": "tool_use", "id": "toolu_lab", "name": shell, "input": {"command": COMMAND}}
         empty, stop = {"input": {}}, "tool_use"
         deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
     else:
