@@ -11,6 +11,7 @@ COMMANDS = {
     "exec": ("agent_exec", "execute", "Run one task, with nobody to ask."),
     "serve": ("agent_serve", "serve", "Serve an editor (ACP) or an MCP client."),
     "trust": ("agent_trust", "trust", "Let this folder's hooks run."),
+    "web": ("agent_web", "web", "Converse in a browser on this computer."),
 }
 
 

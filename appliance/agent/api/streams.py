@@ -34,13 +34,18 @@ def stream_events(call: Call, framed: Callable[[Stored], bytes] = frame) -> Resp
         since = max(since, parsed({"since_seq": resumed}, _Replay, strict=False).since_seq)
     elif asked.replay_limit is not None:
         since = max(since, events.before_last(thread_id, asked.replay_limit))
-    frames = _frames(call.caller, thread_id, since, framed)
-    return StreamingResponse(frames, headers=HEADERS | {"x-accel-buffering": "no"}, media_type="text/event-stream")
+    return event_stream(frames(call.caller, thread_id, since, framed))
 
 
-async def _frames(
-    caller: Caller, thread_id: str, since: int, framed: Callable[[Stored], bytes]
+def event_stream(content: AsyncIterator[bytes]) -> Response:
+    return StreamingResponse(content, headers=HEADERS | {"x-accel-buffering": "no"}, media_type="text/event-stream")
+
+
+async def frames(
+    caller: Caller, thread_id: str, since: int, framed: Callable[[Stored], bytes], first: bytes = b""
 ) -> AsyncIterator[bytes]:
+    if first:
+        yield first
     last_sent = time.monotonic()
     async with aclosing(caller.runtime.store.events.follow(thread_id, since)) as batches:
         async for batch in batches:
