@@ -8,15 +8,17 @@ from appliance.agent.config import Config
 from appliance.agent.executor import Executor
 from appliance.agent.sandbox.local import LocalExecutor
 from appliance.agent.sandbox.places import Places
-from appliance.errors import Unavailable
 
 
 @asynccontextmanager
 async def open_executor(root: Path, config: Config, home: Path, secrets: list[str]) -> AsyncIterator[Executor]:
     """No variable that a command is given holds any of `secrets`."""
-    if config.sandbox_backend != "local":
-        raise Unavailable(f"the {config.sandbox_backend} backend is not available")
-    executor = LocalExecutor(Places.find(root, config, home), config, secrets)
+    kind = LocalExecutor
+    if config.sandbox_backend == "opensandbox":
+        from appliance.agent.sandbox.service import ServiceExecutor
+
+        kind = ServiceExecutor
+    executor = kind(Places.find(root, config, home), config, secrets)
     try:
         yield executor
     finally:

@@ -6,8 +6,10 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from io import BytesIO
 from pathlib import Path
-from typing import NamedTuple
+from shutil import copyfileobj
+from typing import IO, NamedTuple
 
 from appliance.agent.sandbox.places import Places, real
 from appliance.agent.sandbox.warden.guard import within
@@ -64,6 +66,23 @@ class Folder(NamedTuple):
             if size > most:
                 raise OSError(errno.EFBIG, f"it is larger than {most:,} bytes")
             return file.read(size)
+
+    def replace(self, name: str, content: IO[bytes], old: os.stat_result | None, mode: int | None) -> None:
+        """By a rename, so that a full disk loses nothing and a hard link leads nowhere."""
+        draft = f".appliance-{os.urandom(8).hex()}"
+        descriptor = self.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666)
+        try:
+            with open(descriptor, "wb") as file:
+                copyfileobj(content, file)
+                file.flush()
+                _inherit(descriptor, old, mode)
+                if old:
+                    os.fsync(descriptor)
+            at = self.descriptor
+            os.replace(self.prefix + draft, self.prefix + name, src_dir_fd=at, dst_dir_fd=at)
+        except BaseException:
+            self.remove(draft)
+            raise
 
     def remove(self, name: str) -> None:
         os.unlink(self.prefix + name, dir_fd=self.descriptor)
@@ -142,7 +161,6 @@ class Files:
             folder.remove(name)
 
     def write(self, path: str, content: bytes, mode: int | None) -> None:
-        """By a rename, so that a full disk loses nothing and a hard link leads nowhere."""
         self._check_change(path)
         with _explained("write", path), self.parent(path, make=True) as (folder, name):
             old = None
@@ -150,20 +168,7 @@ class Files:
                 old = _plain(folder.stat(name))
             if old and not old.st_mode & 0o222:
                 raise OSError(errno.EACCES, "it is read-only")
-            draft = f".appliance-{os.urandom(8).hex()}"
-            descriptor = folder.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666)
-            try:
-                with open(descriptor, "wb") as file:
-                    file.write(content)
-                    file.flush()
-                    _inherit(descriptor, old, mode)
-                    if old:
-                        os.fsync(descriptor)
-                at = folder.descriptor
-                os.replace(folder.prefix + draft, folder.prefix + name, src_dir_fd=at, dst_dir_fd=at)
-            except BaseException:
-                folder.remove(draft)
-                raise
+            folder.replace(name, BytesIO(content), old, mode)
 
 
 def _inherit(descriptor: int, old: os.stat_result | None, mode: int | None) -> None:

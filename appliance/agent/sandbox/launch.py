@@ -16,6 +16,7 @@ from appliance.errors import Unavailable
 PYTHON = os.path.realpath(sys.executable)
 FOLDER = str(Path(__file__).resolve().parent)
 WARDEN = [PYTHON, "-ISXutf8", "-c", f"import sys; sys.path.append({FOLDER!a}); from warden.main import main; main()"]
+PROBE_SECONDS = 20
 _ENDING_SECONDS, _DRAINING_SECONDS = 5, 0.5
 
 

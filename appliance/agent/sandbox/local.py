@@ -13,9 +13,9 @@ import msgspec
 
 from appliance.agent.config import Config
 from appliance.agent.executor import Command, Confinement, Finished, Match, SandboxKind, Search
-from appliance.agent.sandbox import environment, ways
+from appliance.agent.sandbox import environment, sweeping, ways
 from appliance.agent.sandbox.files import Files
-from appliance.agent.sandbox.launch import Launch, NotStarted
+from appliance.agent.sandbox.launch import PROBE_SECONDS, Launch, NotStarted
 from appliance.agent.sandbox.output import denial
 from appliance.agent.sandbox.places import Places, real
 from appliance.agent.sandbox.repository import trusted_program
@@ -23,7 +23,8 @@ from appliance.agent.sandbox.warden.main import MARK
 from appliance.errors import Invalid, Unavailable
 
 SEARCH_SECONDS = 20
-_PROBE_SECONDS = 20
+# The warden starts unconfined, so it gets only what Python cannot do without.
+_FOR_PYTHON = {"SYSTEMROOT"}
 _NONE = ways.Way("none")
 
 
@@ -32,9 +33,8 @@ class LocalExecutor:
         self._places, self._config, self._secrets = places, config, secrets
         self._files = Files(places)
         self._way: ways.Way | None = None
-        self._why_none = "this system has none"
+        self._kind: SandboxKind | None = None
         self._scratch = ""
-        self._told = False
 
     @property
     def root(self) -> str:
@@ -86,30 +86,34 @@ class LocalExecutor:
         return [*(path for path in sys.path if path and real(path) != self.root), str(Path(__file__).parents[3])]
 
     async def sandbox(self) -> SandboxKind:
-        if self._way is None:
-            with suppress(NotStarted):
-                await self.run(Command(":", Confinement("read-only"), _PROBE_SECONDS))
-        self._told = True
-        return (self._way or _NONE).kind
+        if self._kind is None:
+            best = next(ways.candidates(self._places), _NONE)
+            if best.kind == "linux-bwrap" and await ways.opens(best, self._shell()):
+                self._kind = best.kind
+            else:
+                try:
+                    await self.run(Command(":", Confinement("read-only"), PROBE_SECONDS))
+                except NotStarted:
+                    self._kind = "none"
+        return self._kind or "none"
 
     async def run(self, command: Command) -> Finished:
-        if command.confinement.mode in ("danger-full-access", "external-sandbox"):
+        # Where there is no sandbox, only a caller that has been told so, and could ask a person, may do without.
+        if command.confinement.mode in ("danger-full-access", "external-sandbox") or self._kind == "none":
             return await self._run(command, _NONE)
-        # Where there is no sandbox, only a caller that has asked, and so could ask a person, may do without.
-        if self._way and (self._way is not _NONE or self._told):
-            return await self._run(command, self._way)
-        # The first real launch is the probe. The way that worked is kept, so no command can force a weaker one.
-        for way in ways.candidates(self._places) if self._way is None else ():
+        # The way that worked is kept, so no command can force a weaker one. It has two tries, since a socket that is
+        # to be covered can vanish.
+        why = "this system has none"
+        for way in [self._way, self._way] if self._way else ways.candidates(self._places):
             try:
                 finished = await self._run(command, way)
             except NotStarted as error:
-                self._why_none = str(error)
+                why = str(error)
             else:
-                self._way = way
+                self._way, self._kind = way, way.kind
                 return finished
-        self._way = _NONE
         raise NotStarted(
-            f"no sandbox works here ({self._why_none}); install bubblewrap, "
+            f"the sandbox cannot start ({why}); install bubblewrap, "
             "or set sandbox_mode to danger-full-access or external-sandbox"
         )
 
@@ -125,19 +129,30 @@ class LocalExecutor:
             "root": self.root,
             "stdin": command.stdin,
         }
-        wrapper = []
-        if way is not _NONE:
-            if not self._scratch:
-                from tempfile import mkdtemp
 
-                self._scratch = real(mkdtemp(prefix="appliance-"))
-            guard = self._places.guard(command.confinement.protected)
-            wrapper = ways.prepare(way, self._places, guard, command.confinement, self._scratch, plan)
-        launch = await Launch.start(wrapper, {name: inherited[name] for name in inherited.keys() & {"SYSTEMROOT"}})
-        finished = await launch.run(plan, command.seconds, command.on_output)
-        if way is _NONE or finished.timed_out:
+        async def launched(wrapper: list[str]) -> Finished:
+            launch = await Launch.start(wrapper, {name: inherited[name] for name in inherited.keys() & _FOR_PYTHON})
+            return await launch.run(plan, command.seconds, command.on_output)
+
+        if way is _NONE:
+            return await launched([])
+        if not self._scratch:
+            from tempfile import mkdtemp
+
+            self._scratch = real(mkdtemp(prefix="appliance-"))
+        places, confinement = self._places, command.confinement
+        guard = places.guard(confinement.protected)
+        sweeps = way.only_mounts and confinement.mode == "workspace-write"
+        before = await asyncio.to_thread(sweeping.protected_now, guard) if sweeps else {}
+        try:
+            finished = await launched(ways.prepare(way, places, guard, confinement, self._scratch, set(before), plan))
+        finally:
+            swept = sweeping.set_aside(before, guard, places) if sweeps else ""
+        if swept:
+            return replace(finished, status=finished.status or 1, denied=swept)
+        if finished.timed_out:
             return finished
-        return replace(finished, denied=denial(finished.status, finished.stdout + finished.stderr, command.confinement))
+        return replace(finished, denied=denial(finished.status, finished.stdout + finished.stderr, confinement))
 
     def _shell(self) -> str:
         if sys.platform != "win32":

@@ -3,8 +3,9 @@
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from appliance.agent.config import PROJECT_FOLDER, Config
@@ -20,6 +21,7 @@ _CREDENTIALS = """
     .zsh_history .colima .lima .orbstack .1password Library/Keychains Library/Cookies
 """
 _CONFIGURED_CREDENTIALS = "appliance gh glab-cli hub gcloud doctl op rclone sops git/credentials containers/auth.json"
+_WILD = r"[*?\[\\#]"
 _BROWSERS = "google-chrome chromium BraveSoftware microsoft-edge"
 
 
@@ -30,9 +32,13 @@ def real(path: str | Path) -> str:
 def _with_links(path: Path) -> list[str]:
     """Where a path leads, and each link on the way there, since replacing one would lead it elsewhere."""
     found = [real(path)]
-    for step in (path, *path.parents):
-        if os.path.islink(step) and (link := Path(real(step.parent), step.name)).as_posix() not in found:  # noqa: PTH114
+    waiting = [] if found[0] == path.as_posix() else [path, *path.parents]
+    for step in waiting:
+        link = Path(real(step.parent), step.name)
+        if os.path.islink(link) and link.as_posix() not in found[1:]:  # noqa: PTH114
             found.append(link.as_posix())
+            target = link.parent / link.readlink()
+            waiting += [target, *target.parents]
     return found
 
 
@@ -57,7 +63,9 @@ def _credentials() -> list[Path]:
     ]
 
 
-def _patterns(globs: Iterable[str]) -> list[tuple[str, bool]]:
+def _patterns(globs: list[str]) -> list[tuple[str, bool]]:
+    if not globs:
+        return []
     from pathspec import GitIgnoreSpec
 
     try:
@@ -70,6 +78,7 @@ def _patterns(globs: Iterable[str]) -> list[tuple[str, bool]]:
 @dataclass(frozen=True)
 class Places:
     root: str
+    home: str
     hidden: tuple[str, ...]
     links_to_hidden: tuple[str, ...]
     writable: tuple[str, ...]
@@ -84,14 +93,17 @@ class Places:
         ways = [_with_links(path) for path in secret]
         if any(way[0] == top for way in ways):
             raise Invalid(f"{root} holds credentials, so it cannot be a workspace")
-        # Whoever works in a folder inside a hidden one has chosen to show that much.
         hidden = {way[0] for way in ways} - {"/dev/null"}
         writable = map(real, _configured(config.sandbox_writable, "sandbox_writable"))
-        return cls(top, tuple(sorted(hidden)), tuple(link for way in ways for link in way[1:]), tuple(writable))
+        return cls(
+            top, real(home), tuple(sorted(hidden)), tuple(link for way in ways for link in way[1:]), tuple(writable)
+        )
 
     def hides(self, path: str) -> bool:
+        """Whoever works in a folder inside a hidden one has chosen to show that much."""
         fold = str if sys.platform == "linux" else str.casefold
-        return any(within(fold(path), fold(hidden)) and not within(self.root, hidden) for hidden in self.hidden)
+        above = [hidden for hidden in self.hidden if within(fold(path), fold(hidden))]
+        return any(not (within(path, self.root) and within(self.root, hidden)) for hidden in above)
 
     def guard(self, protected: tuple[str, ...] = ()) -> Guard:
         """As things stand now, since the user may change a repository between two commands."""
@@ -99,16 +111,35 @@ class Places:
         git = repository.inspect(root)
         folders = [path for path in (*git.writable, *self.writable) if not self.hides(path)]
         writable = [self.root, *(path for path in folders if not within(path, self.root) and Path(path).is_dir())]
-        # A path that a glob names outright may be a link, or lie behind one.
-        named = [] if any(glob.startswith("!") for glob in protected) else [*filter(None, map(_outright, protected))]
+        globs = [*protected, *self._behind_links(protected)]
+        named = [] if any(glob.startswith("!") for glob in globs) else [*filter(None, map(_outright, globs))]
         controls = [root / PROJECT_FOLDER, *git.controls, *(root / name for name in named)]
         fixed = {*self.hidden, *self.links_to_hidden, *(way for path in controls for way in _with_links(path))}
-        relevant = [
-            path for path in fixed if any(within(path, top) for top in writable) and not within(self.root, path)
-        ]
-        return Guard(writable, git.folders, sorted(relevant), _patterns(protected) if protected else [])
+        fixed |= {link for glob in protected for link in _with_links(root / _start(glob))[1:]}
+        relevant = [path for path in fixed if any(within(path, t) for t in writable) and not within(self.root, path)]
+        steps = [source for source, _ in _patterns([step for glob in globs for step in _steps(glob)])]
+        return Guard(writable, git.folders, sorted(relevant), _patterns(globs), steps)
+
+    def _behind_links(self, globs: tuple[str, ...]) -> Iterator[str]:
+        """The same globs by their real paths, where they start in a folder that is a link."""
+        for glob in globs:
+            start = _start(glob)
+            if (folder := real(Path(self.root, start))) != Path(self.root, start).as_posix() and within(
+                folder, self.root
+            ):
+                yield re.sub(_WILD, r"\\\g<0>", folder[len(self.root) :]) + glob.lstrip("/").removeprefix(start)
 
 
 def _outright(glob: str) -> str:
     name = glob.strip().removesuffix("/**").strip("/")
-    return "" if re.search(r"[*?\[\\#]", name) or ".." in name.split("/") else name
+    return "" if re.search(_WILD, name) or ".." in name.split("/") else name
+
+
+def _start(glob: str) -> str:
+    """The folders that a glob names before its first wildcard."""
+    return "/".join(takewhile(_outright, glob.strip("/").split("/")[:-1]))
+
+
+def _steps(glob: str) -> list[str]:
+    parts = glob.strip("/").split("/")
+    return [f"/{'/'.join(parts[:n])}" for n in range(1, len(parts)) if parts[n - 1] != "**" and glob[0] != "!"]

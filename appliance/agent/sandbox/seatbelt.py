@@ -65,5 +65,7 @@ def arguments(places: Places, guard: Guard, confinement: Confinement, scratch: s
     rules += rule("deny file-write*", "regex", reserved)
     rules += rule("deny file-write*", "subpath", guard.fixed)
     rules += rule("deny file-write-unlink file-write-create", "literal", sorted(above))
-    rules += rule("deny file-read* file-write*", "subpath", [path for path in places.hidden if places.hides(path)])
+    rules += rule(
+        "deny file-read* file-write*", "subpath", [path for path in places.hidden if not within(places.root, path)]
+    )
     return ["-p", "\n".join(rules), *(f"-DP{n}={value}" for n, value in enumerate(values)), "--", *_SAY_STARTED]

@@ -1,5 +1,6 @@
 """The ways in which this computer might confine a command, best first, and what each needs for a launch."""
 
+import asyncio
 import os
 import stat
 import sys
@@ -16,6 +17,7 @@ from appliance.agent.sandbox.repository import trusted_program
 from appliance.agent.sandbox.warden.guard import Guard, within
 
 _DEVICES = [f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom")]
+_LANDLOCK_SEES_SOCKETS = 9
 _PRIVATE = ("/tmp", "/run")
 
 
@@ -49,8 +51,28 @@ def candidates(places: Places) -> Iterator[Way]:
                 yield Way("linux-landlock", "", landlock)
 
 
+async def opens(way: Way, shell: str) -> bool:
+    """Whether bubblewrap can make its namespaces, which takes a fifth of the time of a whole launch."""
+    nowhere = asyncio.subprocess.DEVNULL
+    trial = [way.program, *bubblewrap.arguments(bubblewrap.Layout("/", own_proc=False)), shell, "-c", ":"]
+    with suppress(OSError):
+        process = await asyncio.create_subprocess_exec(*trial, stdin=nowhere, stdout=nowhere, stderr=nowhere, env={})
+        try:
+            return await asyncio.wait_for(process.wait(), launch.PROBE_SECONDS) == 0
+        finally:
+            with suppress(ProcessLookupError):
+                process.kill()
+    return False
+
+
 def prepare(
-    way: Way, places: Places, guard: Guard, confinement: Confinement, scratch: str, plan: dict[str, Any]
+    way: Way,
+    places: Places,
+    guard: Guard,
+    confinement: Confinement,
+    scratch: str,
+    mounted: set[str],
+    plan: dict[str, Any],
 ) -> list[str]:
     """Adds the confinement to the warden's plan, and returns what the warden is to be started under."""
     writable = guard.writable if confinement.mode == "workspace-write" else []
@@ -67,7 +89,13 @@ def prepare(
     if way.landlock:
         plan["landlock"] = {
             "version": way.landlock,
-            "guard": (guard.writable, guard.git, guard.fixed if writable else guard.writable, guard.patterns),
+            "guard": (
+                guard.writable,
+                guard.git,
+                guard.fixed if writable else guard.writable,
+                guard.patterns,
+                guard.steps,
+            ),
             "scratch": [plan["env"]["TMPDIR"], "/dev/shm"],
             "devices": ["/dev/pts", "/dev/tty", *_DEVICES] if in_namespaces else _DEVICES,
             "hidden": [] if in_namespaces else [*hidden, "/dev/pts"],
@@ -79,7 +107,7 @@ def prepare(
         return []
     # The broker finds a caller in /proc by its number, so the two must count processes alike.
     plan["own_pids"] = way.own_proc or not way.landlock
-    hidden += _host_sockets()
+    hidden += _host_sockets() if way.landlock < _LANDLOCK_SEES_SOCKETS else []
     shown = _needed(plan["env"], [*_PRIVATE, *hidden])
     shown += [path for path in guard.writable[1:] if not writable]
     tops = [*guard.writable, *shown]
@@ -88,7 +116,7 @@ def prepare(
     layout = bubblewrap.Layout(
         places.root,
         [*writable, *([scratch] if plan["env"]["TMPDIR"] == scratch else [])],
-        [*shown, *(protected_now(guard, places) if writable and way.only_mounts else [])],
+        [*shown, *(path for path in mounted if not (Path(path).is_symlink() or places.hides(path)))],
         [path for path in hidden if path in folders],
         [path for path in hidden if path not in folders],
         scratch,
@@ -134,15 +162,3 @@ def _clear_mount_points(scratch: str, tops: list[str]) -> None:
         for depth in range(3, len(top.parts) + 1):
             if (step := Path(scratch, *top.parts[2:depth])).is_symlink():
                 step.unlink()
-
-
-def protected_now(guard: Guard, places: Places) -> list[str]:
-    """Every protected path that exists, for where mounts are all that there is."""
-    found = {path for path in guard.fixed if os.path.lexists(path) and not places.hides(path)}
-    for top in guard.writable if guard.patterns else ():
-        for folder, folders, files in os.walk(top):
-            taken = {name for name in folders if guard.protects(f"{folder}/{name}", True)}
-            taken |= {name for name in files if guard.protects(f"{folder}/{name}")}
-            folders[:] = set(folders) - taken
-            found |= {f"{folder}/{name}" for name in taken if not places.hides(f"{folder}/{name}")}
-    return sorted(path for path in found if not Path(path).is_symlink())

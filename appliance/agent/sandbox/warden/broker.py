@@ -13,47 +13,12 @@ import stat
 import struct
 
 from . import kernel
-from .caller import HERE, Caller, Entry, failure
+from .caller import HERE, Caller, Entry, failure, path_of
+from .calls import CALLS, EMPTY_PATH, EXCHANGE, FOLLOW, NO_FOLLOW, REMOVE_FOLDER
 from .guard import Guard, within
+from .new_repositories import NewRepositories
 
 _RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
-_NO_FOLLOW, _REMOVE_FOLDER, _FOLLOW, _EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
-_EXCHANGE = 2
-_CREATE = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
-
-# Each call as the most general of its family. Text is the position of one of the call's own arguments.
-CALLS: dict[str, tuple[str | int | None, ...]] = {
-    "open": ("open", HERE, *"012"),
-    "creat": ("open", HERE, "0", _CREATE, "1"),
-    "openat": ("open", *"0123"),
-    "truncate": ("truncate", *"01"),
-    "mkdir": ("mkdir", HERE, *"01"),
-    "mkdirat": ("mkdir", *"012"),
-    "mknod": ("mknod", HERE, *"01"),
-    "mknodat": ("mknod", *"012"),
-    "unlink": ("unlink", HERE, "0", 0),
-    "rmdir": ("unlink", HERE, "0", _REMOVE_FOLDER),
-    "unlinkat": ("unlink", *"012"),
-    "rename": ("rename", HERE, "0", HERE, "1", 0),
-    "renameat": ("rename", *"0123", 0),
-    "renameat2": ("rename", *"01234"),
-    "link": ("link", HERE, "0", HERE, "1", 0),
-    "linkat": ("link", *"01234"),
-    "symlink": ("symlink", "0", HERE, "1"),
-    "symlinkat": ("symlink", *"012"),
-    "chmod": ("chmod", HERE, "0", 0, "1"),
-    "fchmod": ("chmod", "0", 0, 0, "1"),
-    "fchmodat": ("chmod", *"01", 0, "2"),
-    "fchmodat2": ("chmod", *"0132"),
-    "chown": ("chown", HERE, "0", 0, *"12"),
-    "lchown": ("chown", HERE, "0", _NO_FOLLOW, *"12"),
-    "fchown": ("chown", "0", 0, 0, *"12"),
-    "fchownat": ("chown", *"01423"),
-    "utime": ("utime", HERE, "0", 0, "1", 0),
-    "utimes": ("utime", HERE, "0", 0, "1", 1000),
-    "futimesat": ("utime", *"01", 0, "2", 1000),
-    "utimensat": ("utime", *"0132", 1),
-}
 
 
 class _LeftToLandlock(Exception):
@@ -65,6 +30,7 @@ class Broker:
         self._listener, self._guard, self._scratch = listener, guard, scratch
         self._calls = {kernel.NUMBERS[name]: shape for name, shape in CALLS.items() if name in kernel.NUMBERS}
         self._id = 0
+        self._new_repositories = NewRepositories(guard)
 
     def serve(self) -> None:
         """One call at a time, so that the command cannot move anything between a check and its use."""
@@ -92,17 +58,17 @@ class Broker:
 
     def _check(self, path: str, is_folder: bool = False) -> None:
         if self._guard.covers(path):
-            if self._guard.protects(path, is_folder):
+            if self._guard.protects(path, is_folder) and not self._new_repositories.needs(path, is_folder):
                 raise failure(errno.EROFS)
         elif not any(within(path, folder) for folder in self._scratch):
             raise failure(errno.EROFS)
 
     def _check_arrival(self, entry: Entry, kind: int) -> None:
-        """For a name that is to be made, or taken away."""
+        """For a name that is to be made, or moved away."""
         if entry.name in (".", ".."):
             raise failure(errno.EINVAL)
         self._check(entry.path, kind == stat.S_IFDIR)
-        if kind == stat.S_IFLNK and self._guard.forbids_link(entry.path):
+        if kind == stat.S_IFLNK and self._guard.forbids_link(entry.path) and not self._new_repositories.tries(entry):
             raise failure(errno.EROFS)
 
     def _new(self, caller: Caller, start: int, path: int, kind: int) -> Entry:
@@ -154,9 +120,13 @@ class Broker:
         os.truncate(self._existing(caller, HERE, path, 0), length)
 
     def _mkdir(self, caller: Caller, start: int, path: int, mode: int) -> None:
-        entry = self._new(caller, start, path, stat.S_IFDIR)
+        entry = caller.entry(start, caller.string(path))
+        if entry.kind:
+            raise failure(errno.EEXIST)
         caller.lend_umask()
-        os.mkdir(entry.name, mode & 0o7777, dir_fd=entry.folder)
+        if not self._new_repositories.make(entry, mode & 0o7777):
+            self._check_arrival(entry, stat.S_IFDIR)
+            os.mkdir(entry.name, mode & 0o7777, dir_fd=entry.folder)
 
     def _mknod(self, caller: Caller, start: int, path: int, mode: int) -> None:
         entry = self._new(caller, start, path, stat.S_IFREG)
@@ -168,7 +138,7 @@ class Broker:
         os.symlink(caller.string(target), entry.written, dir_fd=entry.folder)
 
     def _link(self, caller: Caller, start: int, path: int, new_start: int, new_path: int, flags: int) -> None:
-        old = caller.entry(start, caller.string(path), follow=bool(flags & _FOLLOW))
+        old = caller.entry(start, caller.string(path), follow=bool(flags & FOLLOW))
         new = self._new(caller, new_start, new_path, old.kind)
         try:
             self._check(old.path)
@@ -180,14 +150,17 @@ class Broker:
         entry = caller.entry(start, caller.string(path))
         if not entry.kind:
             raise failure(errno.ENOENT)
-        self._check_arrival(entry, stat.S_IFDIR if entry.kind == stat.S_IFDIR else stat.S_IFREG)
-        (os.rmdir if flags & _REMOVE_FOLDER else os.unlink)(entry.written, dir_fd=entry.folder)
+        if not self._new_repositories.owns(entry.path):
+            self._check(entry.path, entry.kind == stat.S_IFDIR)
+        (os.rmdir if flags & REMOVE_FOLDER else os.unlink)(entry.written, dir_fd=entry.folder)
 
     def _rename(self, caller: Caller, start: int, path: int, new_start: int, new_path: int, flags: int) -> None:
         old, new = caller.entry(start, caller.string(path)), caller.entry(new_start, caller.string(new_path))
         if not old.kind:
             raise failure(errno.ENOENT)
-        for source, target in ((old, new), (new, old)) if flags & _EXCHANGE else ((old, new),):
+        if not flags and self._new_repositories.configure(old, new):
+            return
+        for source, target in ((old, new), (new, old)) if flags & EXCHANGE else ((old, new),):
             self._check_arrival(source, source.kind)
             self._check_arrival(target, source.kind)
             if source.kind == stat.S_IFDIR:
@@ -207,21 +180,21 @@ class Broker:
             if is_folder:
                 self._check_contents(f"{source}/{name}", f"{target}/{name}")
 
-    def _existing(self, caller: Caller, start: int, path: int, flags: int) -> str:
+    def _existing(self, caller: Caller, start: int, path: int, flags: int, only_mode: bool = False) -> str:
         """Landlock does not see changes of mode, owner or time, so these are never handed back."""
         written = caller.string(path) if path else ""
-        if written or (path and not flags & _EMPTY_PATH):
-            entry = caller.entry(start, written, follow=not flags & _NO_FOLLOW)
+        if written or (path and not flags & EMPTY_PATH):
+            entry = caller.entry(start, written, follow=not flags & NO_FOLLOW)
             held = caller.hold(entry.written, os.O_PATH | os.O_NOFOLLOW, entry.folder)
         else:
             held = caller.descriptor(start)
         status = os.fstat(held)
-        if status.st_nlink:
-            self._check(os.readlink(f"/proc/self/fd/{held}"), stat.S_ISDIR(status.st_mode))
+        if status.st_nlink and not (self._new_repositories.owns(real := path_of(held)) and only_mode):
+            self._check(real, stat.S_ISDIR(status.st_mode))
         return f"/proc/self/fd/{held}"
 
     def _chmod(self, caller: Caller, start: int, path: int, flags: int, mode: int) -> None:
-        os.chmod(self._existing(caller, start, path, flags), mode & 0o7777)
+        os.chmod(self._existing(caller, start, path, flags, only_mode=True), mode & 0o7777)
 
     def _chown(self, caller: Caller, start: int, path: int, flags: int, user: int, group: int) -> None:
         os.chown(self._existing(caller, start, path, flags), ctypes.c_int(user).value, ctypes.c_int(group).value)

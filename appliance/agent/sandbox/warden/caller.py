@@ -14,13 +14,21 @@ def failure(number: int) -> OSError:
     return OSError(number, os.strerror(number))
 
 
+def path_of(descriptor: int) -> str:
+    """Through /proc, a path can lead into another mount namespace, where the same name means another file."""
+    path = os.readlink(f"/proc/self/fd/{descriptor}")
+    if not os.path.samestat(os.lstat(path), os.fstat(descriptor)):
+        raise failure(errno.EXDEV)
+    return path
+
+
 class Entry:
     """A name in an open folder. What is checked and what is acted on are therefore the same thing."""
 
     def __init__(self, folder: int, name: str, slash: bool) -> None:
         self.folder, self.name = folder, name
         self.written = name + "/" * slash
-        self.path = f"{os.readlink(f'/proc/self/fd/{folder}').rstrip('/')}/{name}"
+        self.path = f"{path_of(folder).rstrip('/')}/{name}"
         try:
             self.kind = stat.S_IFMT(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode)
         except FileNotFoundError:

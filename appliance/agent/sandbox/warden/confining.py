@@ -6,7 +6,8 @@ import os
 import sys
 
 from . import kernel
-from .broker import CALLS, Broker
+from .broker import Broker
+from .calls import CALLS
 from .guard import Guard
 
 TYPE_CHECKING = False

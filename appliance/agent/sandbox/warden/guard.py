@@ -1,5 +1,8 @@
 """Which paths may not be changed. File tools and commands are held to this one rule."""
 
+import sys
+
+_ANY_CASE = sys.platform != "linux"
 GIT_CONTROLS = ("hooks", "config", "config.worktree", "commondir", "gitdir")
 
 
@@ -9,6 +12,7 @@ def within(path: str, folder: str) -> bool:
 
 def steers_git(parts: list[str]) -> bool:
     """Whether a path inside a git folder says what git runs, or where git looks for that."""
+    parts = [part.casefold() for part in parts]
     if parts[0] in ("modules", "worktrees"):
         return any(part in GIT_CONTROLS for part in parts[2:])
     return parts[0] in GIT_CONTROLS
@@ -20,7 +24,7 @@ def is_reserved(relative: str) -> bool:
         relative = "".join(character for character in relative if character.isprintable())
     parts = [part.split(":")[0].rstrip(". ") for part in relative.casefold().split("/")]
     # With a HEAD, git takes the workspace itself for a git folder, and reads the `config` there.
-    if ".appliance" in parts or parts[-1] == ".git" or relative == "HEAD":
+    if ".appliance" in parts or parts[-1] == ".git" or relative == "HEAD" or (parts == ["head"] and _ANY_CASE):
         return True
     return any(part == ".git" and steers_git(parts[n + 1 :]) for n, part in enumerate(parts))
 
@@ -28,7 +32,9 @@ def is_reserved(relative: str) -> bool:
 class Guard:
     """Every path is absolute, and has no link in it but perhaps its last part."""
 
-    def __init__(self, writable: list[str], git: list[str], fixed: list[str], patterns: list[tuple[str, bool]]) -> None:
+    def __init__(
+        self, writable: list[str], git: list[str], fixed: list[str], patterns: list[tuple[str, bool]], steps: list[str]
+    ) -> None:
         self.writable = writable
         """The workspace first."""
         self.git = git
@@ -36,35 +42,48 @@ class Guard:
         """Protected with all that is in them, whether they exist or not."""
         self.patterns = patterns
         """Regular expressions for workspace-relative paths, each with whether it protects. The last match decides."""
+        self.steps = steps
+        """Regular expressions for the folders on the way to those paths."""
         self._fixed = tuple(f"{path.casefold()}/" for path in fixed)
         self._writable = tuple(f"{path.rstrip('/')}/" for path in writable)
-        self._compiled = []
+        self._patterns, self._steps = [], []
         if patterns:
             import re
 
-            self._compiled = [(re.compile(source, re.DOTALL), protects) for source, protects in reversed(patterns)]
+            flags = re.DOTALL | (re.IGNORECASE if _ANY_CASE else 0)
+            self._patterns = [(re.compile(source, flags), protects) for source, protects in reversed(patterns)]
+            self._steps = [re.compile(source, flags) for source in steps]
 
     def covers(self, path: str) -> bool:
         return f"{path}/".startswith(self._writable)
 
     def protects(self, path: str, is_folder: bool = False) -> bool:
+        return (
+            self.lists(path, is_folder)
+            or any(path.startswith(top) and is_reserved(path[len(top) :]) for top in self._writable)
+            or any(path.startswith(f"{git}/") and steers_git(path[len(git) + 1 :].split("/")) for git in self.git)
+        )
+
+    def lists(self, path: str, is_folder: bool) -> bool:
         if f"{path.casefold()}/".startswith(self._fixed):
-            return True
-        if any(path.startswith(f"{git}/") and steers_git(path[len(git) + 1 :].lower().split("/")) for git in self.git):
-            return True
-        if any(path.startswith(top) and is_reserved(path[len(top) :]) for top in self._writable):
             return True
         if not path.startswith(self._writable[0]):
             return False
         relative = path[len(self._writable[0]) :] + "/" * is_folder
-        return next((protects for pattern, protects in self._compiled if pattern.search(relative)), False)
+        return next((protects for pattern, protects in self._patterns if pattern.search(relative)), False)
 
     def leads_to_protected(self, path: str) -> bool:
         """Whether a link here, or a move of this folder, would change what a protected name means."""
         folder = f"{path.casefold()}/"
-        return any(fixed.startswith(folder) for fixed in self._fixed) or folder in self._writable
+        return any(fixed.startswith(folder) for fixed in self._fixed) or f"{path}/" in self._writable
 
     def forbids_link(self, path: str) -> bool:
-        """A link to a folder would let what is in it be written under another name."""
-        in_git = any(within(path, git) for git in self.git) or "/.git/" in path.casefold()
-        return self.covers(path) and (in_git or self.leads_to_protected(path) or self.protects(path, True))
+        """A link to a folder would let what is in it be written under another name, and git writes through links."""
+        relative = path.removeprefix(self._writable[0])
+        return self.covers(path) and (
+            any(within(path, git) for git in self.git)
+            or "/.git/" in path.casefold()
+            or self.leads_to_protected(path)
+            or self.protects(path, True)
+            or any((found := step.search(relative)) and not found.lastgroup for step in self._steps)
+        )
