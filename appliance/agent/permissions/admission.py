@@ -69,7 +69,7 @@ async def prepare(use: ToolUse, tool: Tool, executor: Executor) -> Call:
         return Call(use, tool, action, reads=action.paths, writes=action.paths if tool.kind == "write" else ())
     from appliance.agent.permissions.shell.syntax import parse
 
-    script = parse(action.command or "")
+    script = await asyncio.to_thread(parse, action.command or "")
     reads, writes = (files.inside(script, words, executor.root) for words in files.named(script))
     return Call(use, tool, action, script, reads, writes)
 

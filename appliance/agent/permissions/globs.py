@@ -20,6 +20,8 @@ def tidy(glob: str) -> str:
     if re.search(r"\{[^{}]*,", glob):
         raise ValueError(f"{glob!r} has braces; give each pattern on its own")
     anchored = glob.startswith(("/", "./"))
+    if names and names[0].startswith("#"):  # The sandbox would take it for a comment.
+        names[0] = "[#]" + names[0][1:]
     return ("/" * anchored + "/".join(names)).replace("[^", "[!") if names else "**"
 
 

@@ -51,7 +51,7 @@ class Law:
         return [glob for guard in self.guards for glob in guard.paths]
 
 
-_ITSELF = _Guard("own files", "The agent's permissions are set there.", (PROJECT_FOLDER,), "ask")
+_ITSELF = _Guard("own files", "The agent's permissions are set there.", (PROJECT_FOLDER,), "block")
 
 
 def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -87,13 +87,13 @@ def judge(law: Law, call: Call, posture: Posture) -> list[Ground]:
             continue
         reason = f"The repository's law protects {path}: {guard.text}"
         if guard.action == "block":
-            mend = f"Leave it as it is; only a change to {FILE} lifts this."
+            mend = "Leave it as it is, or ask the user to change it."
         elif posture != "ask":
             mend = "Changing it needs a person's approval, in the Ask posture."
         elif call.script is not None:
             mend = "A command may not change it. Use a file tool, so that the user sees the change."
         else:
-            holds.append(Ground("law", guard.name, reason, rememberable=guard is not _ITSELF))
+            holds.append(Ground("law", guard.name, reason))
             continue
         raise Refusal(Ground("law", guard.name, f"{reason} {mend}"))
     return holds

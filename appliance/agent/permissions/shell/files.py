@@ -1,10 +1,10 @@
 """The files that a command plainly names. It may touch others, which is what the sandbox is for."""
 
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
-from appliance.agent.permissions.shell.script import UNKNOWN, Script, Word
+from appliance.agent.permissions.shell.script import UNKNOWN, Part, Script, Word
 
 _READERS = {
     "cat", "head", "tail", "less", "more", "grep", "egrep", "rg", "sed", "awk", "cut", "sort", "uniq", "nl", "tac",
@@ -12,16 +12,17 @@ _READERS = {
 }  # fmt: skip
 _WRITE_ALL = {"rm", "rmdir", "unlink", "mv", "touch", "truncate", "tee", "shred", "chmod", "chown"}
 _WRITE_LAST = {"cp", "ln", "install", "rsync"}
-_MOST_PLACES = 32
+_MOST_PLACES = 8
 
 
-def places(script: Script, root: str) -> list[str]:
-    """Every folder that it may be in."""
+def wandering(script: Script, root: str) -> Iterator[tuple[Part, list[str]]]:
+    """Each part, with every folder that it may be in. A `cd` may fail or be in a subshell, so none is left out."""
     found = [here := PurePath(root).as_posix()]
-    for part in script.parts:
+    for part in script.everything:
         if part.program in ("cd", "pushd") and "-" not in part.arguments:
-            found.append(here := absolute(part.operands[0].text if part.operands else "~", here)[:4096])
-    return list(dict.fromkeys(found))[:_MOST_PLACES]
+            here = absolute(part.operands[0].text if part.operands else "~", here)[:4096]
+            found = list(dict.fromkeys([found[0], *found[1:][-_MOST_PLACES:], here]))
+        yield part, found
 
 
 def absolute(path: str, place: str) -> str:
@@ -54,7 +55,7 @@ def named(script: Script) -> tuple[list[Word], list[Word]]:
 
 def inside(script: Script, words: Iterable[Word], root: str) -> tuple[str, ...]:
     """Those in the workspace, relative to it."""
-    folders = places(script, root)
+    folders = [[PurePath(root).as_posix()], *(places for _, places in wandering(script, root))][-1]
     top = folders[0].rstrip("/") + "/"
     texts = dict.fromkeys(word.text for word in words if word.text and UNKNOWN not in word.text)
     paths = (absolute(text, place) for text in texts for place in folders)

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from pathlib import PurePath
 
 from appliance.agent.permissions.shell import files
 from appliance.agent.permissions.shell.matching import Fit, fit
@@ -80,12 +81,11 @@ def assess(script: Script, root: str) -> Assessment:
             found.kinds.add(kind)
         elif best or script.doubts:
             found.possible.add(kind)
-    places = files.places(script, root)
-    root = places[0]
+    root = PurePath(root).as_posix()
     harms = [*map(_wrecks, parts), "start processes without end" * script.multiplies]
     harms += ["erase a disk" for word in files.named(script)[1] if _DISK.match(files.absolute(word.text, root))]
     deletes, unknown = any(part.program == "rm" for part in parts), False
-    for part in parts:
+    for part, places in files.wandering(script, root):
         for word in _swept(part, deletes):
             # An unset variable is empty, which is how `rm -r "$BUILD"/*` comes to remove everything.
             unknown |= not (text := word.text.replace(UNKNOWN, ""))

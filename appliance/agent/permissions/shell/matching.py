@@ -38,20 +38,16 @@ def _same(word: Word, text: str) -> Fit:
     return Fit.MAYBE if word.could_be(text) else Fit.NO
 
 
+def _spells(given: str, option: str) -> bool:
+    """Most programs take the start of a long option for the whole. But `--force` is not `--force-with-lease`."""
+    name = given if "=" in option else given.partition("=")[0]
+    return name == option or (len(name) > 3 and option.startswith(name) and option[len(name)] != "-")
+
+
 def _has_option(words: Sequence[Word], option: str) -> Fit:
     given = [word.text for word in words if word.text.startswith("-")]
     if option.startswith("--"):
-        # Most programs take any clear start of a long option.
-        found = any(
-            text == option
-            or (
-                len(name := text.partition("=")[0]) > 3
-                and option.startswith(name)
-                and "=" not in option
-                and not option[len(name) :].startswith("-")
-            )
-            for text in given
-        )
+        found = any(_spells(text, option) for text in given)
     else:
         found = set(option[1:]) <= {letter for text in given if not text.startswith("--") for letter in text[1:]}
     if found:
@@ -74,6 +70,12 @@ def _has_operands(words: Sequence[Word], wanted: Sequence[str]) -> Fit:
     return max(best, Fit.MAYBE) if len(leading(words)) > 64 else best
 
 
+def _is_among(word: Word, options: list[str], operands: list[str]) -> bool:
+    if word.text.startswith("-"):
+        return word.text == "--" or bool(_has_option([Word(text) for text in options], word.text))
+    return any(_same(word, text) for text in operands)
+
+
 def fit(part: Part, words: Sequence[str], exact: bool = False) -> Fit:
     """Loosely: wherever the program lies, and however its options are ordered or bundled."""
     if part.program != program_of(words[0]):
@@ -82,14 +84,6 @@ def fit(part: Part, words: Sequence[str], exact: bool = False) -> Fit:
     rest = part.words[1:]
     options = [word for word in words[1:] if word.startswith("-")]
     operands = [word for word in words[1:] if not word.startswith("-")]
-    if exact:
-        extra = any(
-            word.exact and not word.text.startswith("-") and not any(_same(word, text) for text in operands)
-            for word in rest
-        )
-        if extra or any(
-            word.exact and word.text.startswith("-") and not _has_option([Word(text) for text in options], word.text)
-            for word in rest
-        ):
-            return Fit.NO
+    if exact and any(word.exact and not _is_among(word, options, operands) for word in rest):
+        return Fit.NO
     return min([_has_operands(rest, operands), *(_has_option(rest, option) for option in options)])

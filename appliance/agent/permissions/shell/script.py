@@ -10,6 +10,10 @@ UNKNOWN = "\0"
 _HARMLESS_VARIABLE = re.compile(r"[a-z][a-z0-9]*|LANG|LC_[A-Z]+|TZ|CI|NO_COLOR|FORCE_COLOR|RUST_BACKTRACE|RUST_LOG")
 
 
+class TooIntricate(Exception):
+    pass
+
+
 @dataclass(frozen=True)
 class Word:
     text: str
@@ -69,6 +73,8 @@ class Script:
     """It changes what a program's name or arguments mean, as `PATH=` and functions do."""
     multiplies: bool = False
     """A function starts copies of itself."""
+    nodes: int = 0
+    """How much has been read."""
 
     @property
     def everything(self) -> list[Part]:

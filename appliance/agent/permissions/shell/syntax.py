@@ -2,28 +2,23 @@
 
 import re
 from collections import Counter
-from functools import cache
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
-from appliance.agent.permissions.shell import quirks
-from appliance.agent.permissions.shell.script import ANYTHING, UNKNOWN, Part, Script, Word
+from appliance.agent.permissions.shell import heredocs, quirks
+from appliance.agent.permissions.shell.script import ANYTHING, UNKNOWN, Part, Script, TooIntricate, Word
 from appliance.agent.permissions.shell.words import text_of, word_of, words_of
 from appliance.agent.permissions.shell.wrappers import Unwrapper
 
 LONGEST = 128 * 1024
 _DEEPEST = 8
+_MOST_NODES = 20_000
 _NOWHERE = ("/dev/null", "/dev/stdout", "/dev/stderr")
-_REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
+_REDIRECTS = ("file_redirect", "herestring_redirect")
 _ALTERING = ("function_definition", "arithmetic_expansion", "subscript", "c_style_for_statement", "((", "[[")
 _SUBSCRIPT_RUNS = re.compile(r"\w\[(?:\$\(|`)")
+_UNCLEAR_HEREDOC = "its here-document is unclear; give one to a line, with a quoted mark, as in <<'END'"
 _UNCLEAR = "shells may read its quoting or layout in another way"
-
-
-@cache
-def _language() -> Language:
-    return Language(tree_sitter_bash.language())
 
 
 def parse(line: str) -> Script:
@@ -33,8 +28,8 @@ def parse(line: str) -> Script:
         return script
     try:
         _Reader(script, line, 0).read()
-    except RecursionError:
-        script.hide("it is nested too deeply")
+    except (RecursionError, TooIntricate):
+        script.hide("it has too many parts, or is nested too deeply")
     if any(_SUBSCRIPT_RUNS.search(word.text) for word in script.values):
         script.hide("a value holds a command that arithmetic would run")
     return script
@@ -42,8 +37,9 @@ def parse(line: str) -> Script:
 
 class _Reader:
     def __init__(self, script: Script, line: str, depth: int) -> None:
-        self._script, self._line, self._depth = script, line, depth
-        self._source = line.encode(errors="replace")
+        self._script, self._depth = script, depth
+        self._forks = bool(re.search(r"(?<![&>])&(?![&>])", line))
+        self._source, self._root, self._heredocs = heredocs.without(line.encode(errors="replace"))
         self._mentions = Counter(re.findall(r"(?<![\w$])(?<!\$\{)\w+", line))
         self._constants = {} if self._mentions["HOME"] else {"HOME": "~"}
         self._redirects: dict[int, list[Node]] = {}
@@ -51,13 +47,15 @@ class _Reader:
         self._unwrapper = Unwrapper(script, self._nested)
 
     def read(self) -> None:
-        root = Parser(_language()).parse(self._source).root_node
-        if root.has_error:
+        if self._root.has_error:
             self._script.hide("it cannot be parsed")
         # With a stack, since a chain of n commands is a tree n deep.
-        waiting = [(root, True)]
+        waiting = [(self._root, True)]
         while waiting:
             node, certain = waiting.pop()
+            self._script.nodes += node.child_count
+            if self._script.nodes > _MOST_NODES:
+                raise TooIntricate
             if quirks.misread(node, self._source):
                 self._script.hide(_UNCLEAR)
             children = self._visit(node, certain)
@@ -66,9 +64,8 @@ class _Reader:
             waiting += reversed([(child, certain and not (first_only and at)) for at, child in enumerate(children)])
 
     def _nested(self, code: Word) -> None:
-        if self._depth >= _DEEPEST or len(self._script.parts) > 10_000:
-            self._script.hide("it is nested too deeply")
-            return
+        if self._depth >= _DEEPEST:
+            raise TooIntricate
         if not code.exact:
             self._script.doubts.append("part of its code is made as it runs")
         _Reader(self._script, code.text.replace(UNKNOWN, "${_}"), self._depth + 1).read()
@@ -97,18 +94,14 @@ class _Reader:
             case "file_redirect":
                 self._file(node)
             case "heredoc_redirect":
-                found = quirks.heredoc(node, self._source)
-                if found is None or (found[1] and quirks.hides_a_command(node.children[-2])):
-                    script.hide("its here-document is unclear; quote the delimiter, as in <<'END'")
-                return node.children if found is None or found[1] else node.children[:-2]
+                script.hide(_UNCLEAR_HEREDOC)
             case "expansion":
                 script.alters |= not re.fullmatch(r"\s*\$\{#?\w+(?:(?::?[-+?]|[#%/]).*)?\}", text_of(node), re.DOTALL)
-                return [child for child in node.named_children if child.children]
+                return quirks.expansions(node)
         return node.children
 
     def _attach(self, statement: Node) -> None:
         redirects = [child for child in statement.children if child.type in _REDIRECTS]
-        redirects += [inner for outer in redirects for inner in outer.children if inner.type in _REDIRECTS]
         owner = statement.child_by_field_name("body")
         while owner and owner.type in ("list", "pipeline", "negated_command", "redirected_statement"):
             owner = owner.children[0] if owner.type == "redirected_statement" else owner.children[-1]
@@ -120,7 +113,7 @@ class _Reader:
     def _trailing(self, redirect: Node) -> list[Word]:
         """The command's arguments that follow a redirection."""
         if redirect.type != "file_redirect":
-            return words_of(redirect.children_by_field_name("argument"), self._constants)
+            return []
         operator = next(child.type for child in redirect.children if not child.is_named)
         found = words_of(redirect.children_by_field_name("destination"), self._constants)[not operator.endswith("-") :]
         if found and operator.startswith("&"):  # To a POSIX shell they are another command.
@@ -146,26 +139,39 @@ class _Reader:
     def _input(self, redirect: Node) -> Word | None:
         if redirect.type == "herestring_redirect":
             return word_of(redirect.named_children[-1:], self._constants)
-        if redirect.type == "heredoc_redirect" and (found := quirks.heredoc(redirect, self._source)):
-            text, expands = found
-            if expands and "\\" in text:
-                return None
-            return Word(text, exact=not (expands and re.search("[$`]", text)))
-        return None
+        found = self._heredoc(redirect)
+        if found is None or (found.expands and "\\" in found.text):
+            return None
+        return Word(found.text, exact=not (found.expands and re.search("[$`]", found.text)))
+
+    def _heredoc(self, redirect: Node) -> heredocs.Heredoc | None:
+        return next(filter(None, (self._heredocs.get(child.start_byte) for child in redirect.children)), None)
 
     def _file(self, redirect: Node) -> None:
+        if found := self._heredoc(redirect):
+            for quoted in heredocs.substitutions(found.text) if found.expands else ():
+                if quoted is None:
+                    self._script.hide(_UNCLEAR_HEREDOC)
+                else:
+                    self._nested(Word(f"text={quoted}"))
+            return
         operator = next((child.type for child in redirect.children if not child.is_named), ">")
         for target in words_of(redirect.children_by_field_name("destination"), self._constants)[:1]:
             duplicates = operator.endswith("-") or (operator.endswith("&") and re.fullmatch(r"\d+|-", target.text))
+            if operator.endswith("&") and re.match("-.", target.text):
+                self._script.hide(_UNCLEAR)
             if not duplicates and target.text not in _NOWHERE:
                 (self._script.inputs if operator.startswith("<") else self._script.outputs).append(target)
 
     def _assignment(self, node: Node, certain: bool) -> None:
         name, value = text_of(node.children[0]), word_of(node.children[2:], self._constants)
-        if not re.fullmatch(r"[A-Za-z_]\w*(?:\[.*\])?", name, re.ASCII):
+        if (
+            not re.fullmatch(r"[A-Za-z_]\w*(?:\[.*\])?", name, re.ASCII)
+            or self._source[node.end_byte : node.end_byte + 1] not in b" \t\n;&|)<>`"
+        ):
             self._script.hide(_UNCLEAR)
         self._unwrapper.assign(name, value)
         # A variable that is surely set, and only once, is read as its value. No allow rule relies on that.
         once = self._mentions[name] == 1 and not self._mentions["IFS"] and re.fullmatch(r"[\w./~+:-]+", value.text)
-        if certain and once and not re.search(r"(?<![&>])&(?![&>])", self._line):
+        if certain and once and not self._forks:
             self._constants[name] = value.text

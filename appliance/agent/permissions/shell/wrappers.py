@@ -3,57 +3,12 @@
 import getopt
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from appliance.agent.permissions.shell.matching import leading
+from appliance.agent.permissions.shell.programs import PROJECT_RUNNERS, RUNNERS, SHELLS, WRAPPERS
 from appliance.agent.permissions.shell.script import ANYTHING, UNKNOWN, Part, Script, Word
 
 
-class _Usage(NamedTuple):
-    short: str = ""
-    long: str = ""
-    operands: int = 0
-    """How many come before the command."""
-
-
-_WRAPPERS = {
-    "builtin": _Usage(), "busybox": _Usage(), "nohup": _Usage(), "unbuffer": _Usage("p"),
-    "caffeinate": _Usage("dimsut:w:"),
-    "chroot": _Usage("", "userspec= groups= skip-chdir", 1),
-    "chrt": _Usage("abdfiorR", "", 1),
-    "command": _Usage("pvV"),
-    "doas": _Usage("nu:"),
-    "env": _Usage("i0vu:C:", "ignore-environment null unset= chdir="),
-    "exec": _Usage("cla:"),
-    "flock": _Usage("sxnuoFw:E:", "shared exclusive nonblock close timeout=", 1),
-    "ionice": _Usage("tc:n:", "class= classdata="),
-    "nice": _Usage("0123456789n:", "adjustment="),
-    "setsid": _Usage("cfw", "ctty fork wait"),
-    "stdbuf": _Usage("i:o:e:", "input= output= error="),
-    "sudo": _Usage("AbEHknPSu:g:p:C:D:", "user= group= preserve-env non-interactive set-home stdin chdir="),
-    "taskset": _Usage("ac", "cpu-list", 1),
-    "time": _Usage("aplqvf:o:", "portability verbose format= output="),
-    "timeout": _Usage("fpvk:s:", "foreground preserve-status verbose kill-after= signal=", 1),
-    "xargs": _Usage(
-        "0ioprtxa:d:E:I:J:L:n:P:s:",
-        "null no-run-if-empty verbose arg-file= delimiter= max-args= max-procs= max-chars=",
-    ),
-}  # fmt: skip
-_SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash", "mksh", "rbash", "fish", "csh", "tcsh"}
-_RUNNERS = {
-    "npx",
-    "bunx",
-    "uvx",
-    "strace",
-    "ltrace",
-    "valgrind",
-    "xvfb-run",
-    "fakeroot",
-    "unshare",
-    "nsenter",
-    "pkexec",
-}
-_PROJECT_RUNNERS = {"uv", "poetry", "pipenv", "pipx", "pdm", "hatch", "conda", "bundle", "npm", "pnpm", "yarn"}
 _RESERVED = {"!", "{", "}", "if", "then", "elif", "else", "fi", "do", "done", "while", "until", "for", "case", "esac"}
 _RESERVED |= {"coproc", "function", "select", "[[", "]]"}
 _DECLARING = {"export", "declare", "typeset", "local", "readonly", "alias"}
@@ -102,15 +57,15 @@ class Unwrapper:
                 script.doubts.append("a program's path is made as it runs")
         if words[0].text in _RESERVED or depth > _MOST_WRAPPERS:
             script.hide("it cannot be parsed")
-        elif program in _WRAPPERS:
+        elif program in WRAPPERS:
             self.add(self._wrapped(program, rest), stdin, depth + 1)
-        elif program in _SHELLS:
+        elif program in SHELLS:
             self._shell(rest, stdin)
         elif program == "find":
             self._find(rest, depth)
         elif program == "git":
             self._git(rest)
-        elif program in _RUNNERS or (program in _PROJECT_RUNNERS and {"run", "exec", "dlx"} & set(part.arguments[:3])):
+        elif program in RUNNERS or (program in PROJECT_RUNNERS and {"run", "exec", "dlx"} & set(part.arguments[:3])):
             self._runner(part, depth)
         elif program.startswith("python") and "-m" in part.arguments[:3]:
             script.implied += [Part(tuple(module)) for module in [rest[part.arguments.index("-m") + 1 :]] if module]
@@ -118,7 +73,7 @@ class Unwrapper:
             self._builtin(part)
 
     def _wrapped(self, program: str, words: Sequence[Word]) -> Sequence[Word]:
-        usage = _WRAPPERS[program]
+        usage = WRAPPERS[program]
         try:
             given, left = getopt.getopt(
                 [word.text for word in words[:64]], usage.short, [*usage.long.split(), "help", "version"]
@@ -172,8 +127,10 @@ class Unwrapper:
 
     def _find(self, words: Sequence[Word], depth: int) -> None:
         inner: list[Word] | None = None
-        for word in [*words, Word(";")]:
+        for word in words:
             if inner is None:
+                if word.text in (";", "{}"):
+                    self._script.hide("an action of find is made as it runs")
                 inner = [] if word.text in ("-exec", "-execdir", "-ok", "-okdir") else None
                 self._script.alters |= word.could_be("-exec") and not word.exact
                 self._script.alters |= word.text.startswith(("-fprint", "-fls"))
@@ -182,6 +139,7 @@ class Unwrapper:
                 inner = None
             else:
                 inner.append(word)
+        self.add(_filled(inner or [], "{}"), None, depth + 1)
 
     def _git(self, words: Sequence[Word]) -> None:
         script, at = self._script, 0
@@ -210,7 +168,7 @@ class Unwrapper:
 
     def _runner(self, part: Part, depth: int) -> None:
         words = part.words[1:]
-        if part.program in _PROJECT_RUNNERS:
+        if part.program in PROJECT_RUNNERS:
             words = words[next(at for at, word in enumerate(words) if word.text in ("run", "exec", "dlx")) + 1 :]
         parts = self._script.parts
         known = len(parts)
