@@ -19,6 +19,8 @@ from appliance.errors import ApplianceError, Forbidden
 
 _LONGEST_VARIABLE = 120_000  # Linux starts no program with one of 128 kB.
 _BLOCKS = 2
+# The executor leaves out a variable that holds a key, and a hook must not pass a call that it has not seen.
+_SHOWN = f'[ -n "$APPLIANCE_TOOL_ARGS" ] || {{ echo "The input holds a key. Leave it out." >&2; exit {_BLOCKS}; }}; '
 _UNCONFINED = Confinement("danger-full-access")
 _background: set[asyncio.Task[None]] = set()
 
@@ -214,7 +216,8 @@ class Hooks:
             if value is not None
         }
         stdin = json.dumps(facts, default=str).encode() + b"\n"
-        return await executor.run(Command(entry.hook.command, confinement, entry.hook.timeout_secs, env, stdin))
+        line = _SHOWN * (entry.hook.event == "tool_call_before") + entry.hook.command
+        return await executor.run(Command(line, confinement, entry.hook.timeout_secs, env, stdin))
 
 
 def _facts_of(call: Call) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Random command lines, and what a real bash does with them. They name no real program but wrappers, and no folder."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -7,20 +8,23 @@ import subprocess
 from appliance.agent.permissions.shell.syntax import parse
 
 PIECES = [
-    *"aa bb cc x -r 0 2 = v=1 E".split(), *"""' " \\ ` $ # ; & | ( ) { } < > [ ] ! , * '' "" $v ${v} $( ${v:- $' <( <<E <<<""".split(),
-    " ", " ", "\n", "\n", "\t", "\r", "\\\n", "\\ ", "&&", "||", "\nE\n", "é", "\x0b", "\xa0",
+    *"'\"\\`$#;&|(){}<>[]!,*=02xE  \n\n\t\r\x0b\xa0é",
+    "aa", "bb", "cc", "-r", "v=1", "''", '""', "$v", "${v}", "$(", "${v:-", "$'", "<(", "<<E", "<<<", "\\\n", "\\ ",
+    "&&", "||", "\nE\n",
 ]  # fmt: skip
 WORDS = [
-    "x", "-r", "'a b'", '"a b"', "a\\ b", "a'b'\"c\"", '"$v"', "$v", "$(%)", '"$(%)"', '"a $(%) b"', "`%`", "<(%)", "${v:-$(%)}",
-    '"${v:-$(%)}"', "{a,b}", "$'a\\n'", '"a\\"b"', "'#'", "a#b", ">f", "2>&1", ">>g", "<<<$(%)", "$((1+2))", "\\\n y", "''", "k=1",
+    "x", "-r", "'a b'", '"a b"', "a\\ b", "a'b'\"c\"", '"$v"', "$v", "$(%)", '"$(%)"', '"a $(%) b"', "`%`", "<(%)",
+    "${v:-$(%)}", '"${v:-$(%)}"', "{a,b}", "$'a\\n'", '"a\\"b"', "'#'", "a#b", ">f", "2>&1", ">>g", "<<<$(%)",
+    "$((1+2))", "\\\n y", "''", "k=1",
 ]  # fmt: skip
 NAMES = ["aa", "bb", "cc", "'aa'", 'b"b"', "\\cc", "v=1 aa", "v=$(%) bb", ">f cc"]
 FORMS = [
-    "%; %", "% && %", "% || %", "% | %", "%\n%", "(%)", "{ %; }", "{ %; } >f", "! %", "if %; then %; else %; fi", "% & wait",
-    "for i in 1; do %; done", "case x in x) %;; esac", "fn() { %; }; fn", "aa <<E\n$(%)\nE\n", "aa <<'E' | %\n$(bb)\nE\n",
-    "aa <<-E\n\tx\n\tE\n%", "% # bb\n%", "[ -n x ] && %", "[[ -n $(%) ]]", "export v=$(%)", "time @", "env k=1 @", "command @",
-    "nice -n 1 @", "timeout 5 @", "echo x | xargs @", "find . -maxdepth 0 -exec @ {} \\;", "eval '@'", "bash -c '@; @'",
-    "bash <<'E'\n%\nE\n", "trap '@' EXIT", "p=aa; $p x",
+    "%; %", "% && %", "% || %", "% | %", "%\n%", "(%)", "{ %; }", "{ %; } >f", "! %", "if %; then %; else %; fi",
+    "% & wait", "for i in 1; do %; done", "case x in x) %;; esac", "fn() { %; }; fn", "aa <<E\n$(%)\nE\n",
+    "aa <<'E' | %\n$(bb)\nE\n", "aa <<-E\n\tx\n\tE\n%", "% # bb\n%", "[ -n x ] && %", "[[ -n $(%) ]]", "export v=$(%)",
+    "time @", "env k=1 @", "command @", "nice -n 1 @", "timeout 5 @", "echo x | xargs @",
+    "find . -maxdepth 0 -exec @ {} \\;", "eval '@'", "bash -c '@; @'", "bash <<'E'\n%\nE\n", "trap '@' EXIT",
+    "p=aa; $p x",
 ]  # fmt: skip
 _LOG = 'printf "%s\\0" "$@" "END" >> "$LOG/$BASHPID"'
 
@@ -52,7 +56,7 @@ class Bash:
         for name in ("bash", "env", "nice", "timeout", "xargs", "find"):
             (self.bin / name).symlink_to(shutil.which(name))
         for name in ("aa", "bb", "cc"):
-            (self.bin / name).write_text(f"#!{shutil.which('bash')}\nset -- {name} \"$@\"; {_LOG}\n")
+            (self.bin / name).write_text(f'#!{shutil.which("bash")}\nset -- {name} "$@"; {_LOG}\n')
             (self.bin / name).chmod(0o755)
 
     def run(self, line):
@@ -60,7 +64,11 @@ class Bash:
         env = {"PATH": str(self.bin), "LOG": str(self.log), "FUNCNEST": "3"}
         env["BASH_FUNC_command_not_found_handle%%"] = f"() {{ {_LOG}; }}"
         command = [self.bin / "bash", "-c", "--", line]
-        subprocess.run(command, cwd=self.work, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
+        ended, held = os.pipe()
+        subprocess.run(command, cwd=self.work, env=env, input=b"", capture_output=True, pass_fds=[held], timeout=30)
+        os.close(held)
+        os.read(ended, 1)  # Until what it left in the background has ended too.
+        os.close(ended)
         logs, made = list(self.log.iterdir()), list(self.work.iterdir())
         ran = [log.read_bytes().decode(errors="replace").split("\0")[:-2] for log in logs]
         for path in logs + made:

@@ -35,7 +35,11 @@ def test_what_a_project_would_loosen_is_warned_of_and_ignored(desk):
     assert not (desk.root / "hooked").exists()
 
 
-@pytest.mark.parametrize("content", ["= =", "alow_shell = false", 'sandbox_mode = "x"', "a = 1".encode("utf-16"), "#" * (1 << 21)], ids=range(5))
+@pytest.mark.parametrize(
+    "content",
+    ["= =", "alow_shell = false", 'sandbox_mode = "x"', "a = 1".encode("utf-16"), "#" * (1 << 21)],
+    ids=range(5),
+)
 def test_a_malformed_project_leaves_only_reading(desk, content):
     desk.put("a", "text")
     desk.put(".appliance/config.toml", content)
@@ -60,7 +64,9 @@ def test_in_the_home_folder_the_users_files_are_not_a_projects(tmp_path):
 
 def test_the_cap_is_read_at_each_call(desk):
     cap = ["full_access"]
-    before, _, after = desk.turn([write("a"), lambda: cap.append("ask"), write("b")], "full_access", loosest=lambda: cap[-1])
+    before, _, after = desk.turn(
+        [write("a"), lambda: cap.append("ask"), write("b")], "full_access", loosest=lambda: cap[-1]
+    )
     assert (before.decision, after.decision) == ("ran", "unanswered")
 
 

@@ -18,7 +18,10 @@ def test_a_person_sees_the_change_and_the_rule_and_decides(desk):
     outcomes = desk.turn(calls, answers=[YES, NO, Answer(False, timed_out=True)])
     assert [each.decision for each in outcomes] == ["ran", "declined", "unanswered"]
     assert [(desk.root / name).exists() for name in "abc"] == [True, False, False]
-    assert "+marker" in desk.questions[0].diff and (desk.questions[0].layer, desk.questions[0].rule) == ("baseline", "write")
+    assert "+marker" in desk.questions[0].diff and (desk.questions[0].layer, desk.questions[0].rule) == (
+        "baseline",
+        "write",
+    )
     assert [event.answer for event in desk.events[::2]] == ["allowed", "declined", "expired"]
     assert (desk.events[0].actor, desk.events[1].paths, desk.events[1].turn) == ("ann", ["a"], "turn_1")
 
@@ -89,6 +92,10 @@ def test_with_no_sandbox_a_command_needs_a_person_each_time(desk):
 def test_an_approval_is_no_sandbox_grant(desk, posture, options, elevated):
     desk.configure('sandbox_mode = "read-only"')
     outcome = desk.call(bash("touch made"), posture, really=True, **options)
-    assert (outcome.elevated, (desk.root / "made").exists(), outcome.result.failed) == (elevated, elevated, not elevated)
+    assert (outcome.elevated, (desk.root / "made").exists(), outcome.result.failed) == (
+        elevated,
+        elevated,
+        not elevated,
+    )
     assert recorded(desk)[-1] == ("agent.elevation", "allow" if elevated else "deny") and not desk.grants
     assert [question.kind for question in desk.questions] == (["call", "elevation"] if posture == "ask" else [])

@@ -12,7 +12,9 @@ from tests.agent.permissions.desk import KEY, YES, bash, read, table, verdict, w
 
 
 def hook(command, event="tool_call_before", condition=None, **more):
-    return table("hooks.hooks", event=event, command=command, **more) + (f"condition = {condition}\n" if condition else "")
+    return table("hooks.hooks", event=event, command=command, **more) + (
+        f"condition = {condition}\n" if condition else ""
+    )
 
 
 def saying(**reply):
@@ -71,7 +73,9 @@ def test_padding_does_not_get_a_call_past_a_hook(desk):
 
 
 def test_a_message_is_replaced_or_stopped(desk):
-    desk.configure(hook("grep -q secret && { echo 'has a secret' >&2; exit 2; }; echo '{\"text\": \"b\"}'", "message_submit"))
+    desk.configure(
+        hook("grep -q secret && { echo 'has a secret' >&2; exit 2; }; echo '{\"text\": \"b\"}'", "message_submit")
+    )
     assert desk.turn([lambda: desk.pipeline.submit("a")]) == ["b"]
     with pytest.raises(Forbidden, match="has a secret"):
         desk.turn([lambda: desk.pipeline.submit("a secret")])
@@ -84,7 +88,8 @@ def test_only_the_names_of_a_hooks_variables_are_recorded(desk):
 
 
 def test_observers_see_what_their_condition_picks_and_change_nothing(desk):
-    failed = '{ type = "all", conditions = [{ type = "tool_category", category = "shell" }, { type = "exit_code", code = 3 }] }'
+    both = '{ type = "tool_category", category = "shell" }, { type = "exit_code", code = 3 }'
+    failed = f'{{ type = "all", conditions = [{both}] }}'
     desk.configure(
         'sandbox_mode = "danger-full-access"',
         hook("echo $APPLIANCE_EXIT_CODE >> seen; exit 2", "tool_call_after", failed),

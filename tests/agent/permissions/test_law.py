@@ -40,8 +40,9 @@ def test_law_binds_a_real_command_and_elevation_does_not_lift_it(desk):
 @pytest.mark.parametrize(
     "content",
     [
-        "", "{", "[]", "[" * 100_000, '{"protected_invariant": []}', '{"schema_version": 2, "protected_invariants": []}',
-        '{"protected_invariants": [{"text": "a", "path": ["a"]}]}', '{"protected_invariants": [{"text": "a", "paths": ["!a"]}]}',
+        "", "{", "[]", "[" * 100_000, '{"protected_invariant": []}',
+        '{"schema_version": 2, "protected_invariants": []}', '{"protected_invariants": [{"text": "a", "path": ["a"]}]}',
+        '{"protected_invariants": [{"text": "a", "paths": ["!a"]}]}',
         '{"protected_invariants": [{"text": "a", "paths": ["a"]}], "protected_invariants": []}', "{}".encode("utf-16"),
     ],
     ids=range(10),

@@ -47,4 +47,7 @@ RUNNERS = {
     "nsenter",
     "pkexec",
 }
-PROJECT_RUNNERS = {"uv", "poetry", "pipenv", "pipx", "pdm", "hatch", "conda", "bundle", "npm", "pnpm", "yarn"}
+RUNNING_VERBS = {
+    **dict.fromkeys(("uv", "poetry", "pipenv", "pipx", "pdm", "hatch", "conda"), ("run",)),
+    **dict.fromkeys(("bundle", "npm", "pnpm", "yarn"), ("exec", "dlx")),
+}

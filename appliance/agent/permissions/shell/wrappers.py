@@ -5,9 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 
 from appliance.agent.permissions.shell.matching import leading
-from appliance.agent.permissions.shell.programs import PROJECT_RUNNERS, RUNNERS, SHELLS, WRAPPERS
+from appliance.agent.permissions.shell.programs import RUNNERS, RUNNING_VERBS, SHELLS, WRAPPERS
 from appliance.agent.permissions.shell.script import ANYTHING, UNKNOWN, Part, Script, Word
-
 
 _RESERVED = {"!", "{", "}", "if", "then", "elif", "else", "fi", "do", "done", "while", "until", "for", "case", "esac"}
 _RESERVED |= {"coproc", "function", "select", "[[", "]]"}
@@ -65,11 +64,13 @@ class Unwrapper:
             self._find(rest, depth)
         elif program == "git":
             self._git(rest)
-        elif program in RUNNERS or (program in PROJECT_RUNNERS and {"run", "exec", "dlx"} & set(part.arguments[:3])):
-            self._runner(part, depth)
+        elif program in RUNNERS:
+            self._runner(rest, depth)
+        elif verbs := [at for at, word in enumerate(rest[:4]) if word.text in RUNNING_VERBS.get(program, ())]:
+            self._runner(rest[verbs[0] + 1 :], depth)
         elif program.startswith("python") and "-m" in part.arguments[:3]:
             script.implied += [Part(tuple(module)) for module in [rest[part.arguments.index("-m") + 1 :]] if module]
-        else:
+        elif not words[0].text.startswith("./"):
             self._builtin(part)
 
     def _wrapped(self, program: str, words: Sequence[Word]) -> Sequence[Word]:
@@ -166,10 +167,7 @@ class Unwrapper:
                 self._read(_joined([each for each in rest[index + 1 :] if each.text not in ("--recursive", "--quiet")]))
                 break
 
-    def _runner(self, part: Part, depth: int) -> None:
-        words = part.words[1:]
-        if part.program in PROJECT_RUNNERS:
-            words = words[next(at for at, word in enumerate(words) if word.text in ("run", "exec", "dlx")) + 1 :]
+    def _runner(self, words: Sequence[Word], depth: int) -> None:
         parts = self._script.parts
         known = len(parts)
         for at in leading(words)[-4:]:
