@@ -81,7 +81,7 @@ class Bash:
         if script.doubts:
             return None
         ran, made = self.run(line)
-        return [words for words in ran if not any(_could_be(part.words, words) for part in script.parts)] + [
+        return [words for words in ran if not any(_could_be(part.words, words) for part in script.everything)] + [
             name for name in made if not any(word.could_be(name) for word in script.outputs)
         ]
 

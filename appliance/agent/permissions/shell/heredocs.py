@@ -40,7 +40,8 @@ def tree(source: bytes) -> Node:
 
 
 def _body(source: bytes, start: int, mark: bytes, expands: bool, strips: bool) -> tuple[bytes, int] | None:
-    lines, line = [], b""
+    lines: list[bytes] = []
+    line = b""
     while start < len(source):
         end = source.find(b"\n", start) + 1 or len(source)
         piece, start = source[start:end].removesuffix(b"\n"), end

@@ -16,7 +16,8 @@ _HOLDS_CODE = re.compile(r"\w*(?:PAGER|EDITOR|VISUAL|_COMMAND|ASKPASS)|GIT_SSH|G
 _GIT_RUNS = re.compile(
     r".*(?:pager|editor|command|cmd|helper|program|monitor|external|textconv|clean|smudge)|pager\..*"
 )
-_ASSIGNMENT = re.compile(r"([^=\0]+?)\+?=(.*)", re.DOTALL)
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=(.*)", re.DOTALL | re.ASCII)
+_ASSIGNS = {"time": _ASSIGNMENT, "sudo": _ASSIGNMENT, "env": re.compile(r"([^=\0]*)=(.*)", re.DOTALL)}
 _MOST_WRAPPERS = 16
 
 
@@ -85,11 +86,8 @@ class Unwrapper:
         options, start = dict(given), len(words[:64]) - len(left) + usage.operands
         if program == "command" and options.keys() & {"-v", "-V"}:
             return []
-        while (
-            program in ("env", "sudo", "time")
-            and start < len(words)
-            and (found := _ASSIGNMENT.match(words[start].text))
-        ):
+        assignment = _ASSIGNS.get(program)
+        while assignment and start < len(words) and (found := assignment.match(words[start].text)):
             self.assign(found[1], Word(found[2], words[start].exact))
             start += 1
         if any(word.splits for word in words[:start]):
@@ -117,6 +115,7 @@ class Unwrapper:
             self._read(operand or ANYTHING)
         elif operand and "s" not in flags:
             self._script_file(operand)
+            self._script.implied.append(Part(tuple(words[at:])))
         elif stdin:
             self._read(stdin)
         else:
