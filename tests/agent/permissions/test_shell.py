@@ -34,7 +34,7 @@ def test_the_comparison_sees_what_bash_does(bash):
         "a\\\na", "aa\n\\bb", "aa \\ x", "aa\rbb", "aa `bb \\`cc\\``", "aa `bb` `cc`", "aa ${v:-`bb`}",
         'aa "${v#$(bb)}"', "aa <<E\n`bb`\nE", "aa <<-E\n\t$(bb)\n\tE", "aa <<E\nE\\\n\nbb\nE", "aa '<<E'\nbb\nE",
         "aa # <<E\nbb\nE", "aa $(bb <<'E'\nE)\ncc\nE\n)", "[ a > f ]", "[ a || bb ]", "aa | bb > f x", "!'aa'",
-        "aa x2>&1", "v=$(aa)\\bb x", "aa 2>& -r", "env =1 bb", "find . ${v}-exec bb {} \\;",
+        "aa x2>&1", "v=$(aa)\\bb x", "aa 2>& -r", "{0 aa; }", "env =1 bb", "find . ${v}-exec bb {} \\;",
     ],
 )  # fmt: skip
 def test_lines_that_the_grammar_misreads(bash, line):

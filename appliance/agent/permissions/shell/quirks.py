@@ -42,6 +42,11 @@ def _misread_gaps(node: Node, source: bytes) -> bool:
             return True
         if gap and not joined and before.is_named and (after.is_named or node.type not in ("list", "pipeline")):
             return True
+        keyword = not before.is_named and (
+            before.type.isalpha() or (before.type, node.type) == ("{", "compound_statement")
+        )
+        if keyword and not joined and source[after.start_byte : after.start_byte + 1] not in _APART + b")<>":
+            return True
         if b"\n" in joined and node.type in _ONE_LINE:
             return True
     return False
