@@ -12,7 +12,7 @@ from shutil import copyfileobj
 from typing import IO, NamedTuple
 
 from appliance.agent.sandbox.places import Places, real
-from appliance.agent.sandbox.warden.guard import within
+from appliance.agent.sandbox.warden.guard import PROTECTED, within
 from appliance.errors import Forbidden, Invalid, Unavailable
 
 if sys.platform == "win32":
@@ -44,9 +44,10 @@ class Folder(NamedTuple):
                 os.close(descriptor)
 
     def _unlinked(self, name: str) -> str:
-        if sys.platform == "win32" and real(self.prefix + name).lower() != (self.prefix + name).lower():
+        path = self.prefix + name
+        if sys.platform == "win32" and Path(real(path)) != Path(path):
             raise OSError(errno.ELOOP, "a link")
-        return self.prefix + name
+        return path
 
     def open(self, name: str, flags: int, mode: int = 0o666) -> int:
         return os.open(self._unlinked(name), flags | _PLAIN, mode, dir_fd=self.descriptor)
@@ -153,7 +154,7 @@ class Files:
 
     def _check_change(self, path: str) -> None:
         if self._places.guard().protects(self._absolute(path)):
-            raise Forbidden(f"{path} is protected: tools do not change git's hooks and configuration, or .appliance")
+            raise Forbidden(f"{path} {PROTECTED}")
 
     def remove(self, path: str) -> None:
         self._check_change(path)

@@ -109,6 +109,8 @@ class LocalExecutor:
                 finished = await self._run(command, way)
             except NotStarted as error:
                 why = str(error)
+            except OSError as error:
+                raise Unavailable(f"cannot set up the sandbox: {error}") from None
             else:
                 self._way, self._kind = way, way.kind
                 return finished

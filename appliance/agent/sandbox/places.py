@@ -21,6 +21,8 @@ _CREDENTIALS = """
     .zsh_history .colima .lima .orbstack .1password Library/Keychains Library/Cookies
 """
 _CONFIGURED_CREDENTIALS = "appliance gh glab-cli hub gcloud doctl op rclone sops git/credentials containers/auth.json"
+# Each command, and each search, starts code from here outside the sandbox.
+_INSTALLATION = (Path(__file__).parents[2], Path(sys.prefix), Path(sys.base_prefix))
 _WILD = r"[*?\[\\#]"
 _BROWSERS = "google-chrome chromium BraveSoftware microsoft-edge"
 
@@ -113,7 +115,7 @@ class Places:
         writable = [self.root, *(path for path in folders if not within(path, self.root) and Path(path).is_dir())]
         globs = [*protected, *self._behind_links(protected)]
         named = [] if any(glob.startswith("!") for glob in globs) else [*filter(None, map(_outright, globs))]
-        controls = [root / PROJECT_FOLDER, *git.controls, *(root / name for name in named)]
+        controls = [root / PROJECT_FOLDER, *_INSTALLATION, *git.controls, *(root / name for name in named)]
         fixed = {*self.hidden, *self.links_to_hidden, *(way for path in controls for way in _with_links(path))}
         fixed |= {link for glob in protected for link in _with_links(root / _start(glob))[1:]}
         relevant = [path for path in fixed if any(within(path, t) for t in writable) and not within(self.root, path)]

@@ -89,11 +89,13 @@ def inspect(root: Path) -> Repository:
     entry = top / ".git"
     own = _real(entry) if entry.is_dir() else _pointer(entry)
     trees, configurations = [top], [*users, Path("/etc/gitconfig")]
-    if own and (own / "HEAD").is_file():
+    if own and _content(own / "HEAD"):
         common = _pointer(own / "commondir") or own
         # A pointer opens a folder outside only if that folder points back, or a download could open any repository.
-        if own == entry or (_pointer(own / "gitdir") == entry and own.parent.parent == common) or _tree(own) == top:
-            found.writable.append((common if own.parent.parent == common else own).as_posix())
+        if own == entry or _tree(own) == top:
+            found.writable.append(own.as_posix())
+        elif _pointer(own / "gitdir") == entry and own.parent == common / "worktrees" and (common / "HEAD").is_file():
+            found.writable.append(common.as_posix())
         for folder in dict.fromkeys([own, *_nested(common)]):
             found.folders.append(folder.as_posix())
             found.controls += [folder / name for name in GIT_CONTROLS]

@@ -141,7 +141,7 @@ def _needed(env: dict[str, str], covered: list[str]) -> list[str]:
             whole = folder.name == "bin" and len(folder.parts) > 3 and folder.parts[1] == "tmp"
             wanted.append(str(folder.parent if whole else folder))
     found = {path for path in wanted if any(path != top and within(path, top) for top in covered)}
-    return [path for path in found if _is_seen(path, [], [*found]) and Path(path).exists()]
+    return [path for path in found if _is_seen(path, [], [*found]) and os.path.exists(path)]  # noqa: PTH110
 
 
 def _host_sockets() -> list[str]:

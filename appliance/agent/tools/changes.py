@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from appliance.agent.executor import Executor
-from appliance.agent.sandbox.warden.guard import is_reserved
+from appliance.agent.sandbox.warden.guard import PROTECTED, is_reserved
 from appliance.agent.tools import text
 from appliance.agent.tools.base import Action, Conditions, Result
 from appliance.agent.tools.inputs import located
@@ -46,7 +46,7 @@ async def begin(path: str, executor: Executor) -> Change:
     if not all(name.isprintable() for name in names):
         raise Invalid(f"the name {path!a} holds a character that cannot be shown")
     if any(map(is_reserved, names)):
-        raise Forbidden(f"{path} is protected: tools do not change git's hooks and configuration, or .appliance")
+        raise Forbidden(f"{path} {PROTECTED}")
     content = await executor.read(names[-1], text.LARGEST_FILE)
     return Change(names, content, content)
 

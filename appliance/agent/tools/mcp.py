@@ -1,7 +1,7 @@
 """The tools of the user's MCP servers. The SDK is loaded only if there is a server."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -60,10 +60,10 @@ class McpServers:
         home: Path | None,
         warn: Callable[[str], None],
         servers: Mapping[str, Server] | None = None,
-        secrets: Iterable[str] = (),
+        secrets: Sequence[str] = (),
     ) -> None:
         """`servers` are added to those in `home`. No server is given any of `secrets`."""
-        self._home, self._warn, self._given, self._secrets = home, warn, servers or {}, list(secrets)
+        self._home, self._warn, self._given, self._secrets = home, warn, servers or {}, secrets
         self._connections: list[Connection] | None = None
 
     async def tools(self) -> list[Tool]:

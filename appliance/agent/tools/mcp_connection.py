@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,7 @@ _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 
 
 class Connection:
-    def __init__(self, name: str, server: Server, secrets: list[str], warn: Callable[[str], None]) -> None:
+    def __init__(self, name: str, server: Server, secrets: Sequence[str], warn: Callable[[str], None]) -> None:
         self._name, self._server, self._secrets, self._warn = name, server, secrets, warn
         self._tools: list[Tool] = []
         self._client: Client | None = None

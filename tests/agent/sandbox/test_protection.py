@@ -3,6 +3,7 @@ import sys
 import pytest
 
 from appliance.agent.executor import Confinement
+from appliance.agent.sandbox import places
 
 COMMIT = "echo $RANDOM > file; git add file; git commit -qm change"
 NEW = "git init -q; git commit -q --allow-empty -m first"
@@ -70,6 +71,13 @@ def test_a_linked_worktree_commits_and_the_main_one_is_safe(site, way):
 def test_a_downloaded_pointer_opens_no_other_repository(site, way):
     site.sh(f"echo gitdir: {site.outside}/.git > .git; cd {site.outside}; {NEW}")
     assert site.succeeding(["git log", f"echo > {site.outside}/.git/a"]) == ["git log"]
+    site.sh("rm .git; git init -q; echo ../.. > .git/commondir")
+    assert site.succeeding(["echo > a", "echo > ../a"]) == ["echo > a"]
+
+
+def test_the_agent_cannot_be_rewritten_from_a_workspace_that_holds_it(site, monkeypatch):
+    monkeypatch.setattr(places, "_INSTALLATION", [site.put("venv/warden.py").parent])
+    assert site.succeeding(["echo > a", "echo > venv/warden.py", "mv venv v"]) == ["echo > a"]
 
 
 @pytest.mark.parametrize("way", ["bwrap", "landlock", "mounts"], indirect=True)

@@ -18,7 +18,7 @@ from .calls import CALLS, EMPTY_PATH, EXCHANGE, FOLLOW, NO_FOLLOW, REMOVE_FOLDER
 from .guard import Guard, within
 from .new_repositories import NewRepositories
 
-_RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
+_RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 
 
 class _LeftToLandlock(Exception):
@@ -34,6 +34,7 @@ class Broker:
 
     def serve(self) -> None:
         """One call at a time, so that the command cannot move anything between a check and its use."""
+        kernel.libc.ioctl(self._listener, ctypes.c_ulong(_SET_FLAGS), ctypes.c_ulong(1))  # Answer on the caller's core.
         while True:
             notice = ctypes.create_string_buffer(80)
             if kernel.libc.ioctl(self._listener, ctypes.c_ulong(_RECEIVE), notice):

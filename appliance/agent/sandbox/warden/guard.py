@@ -3,6 +3,7 @@
 import sys
 
 _ANY_CASE = sys.platform != "linux"
+PROTECTED = "is protected: tools do not change git's hooks and configuration, .appliance, or the agent itself"
 GIT_CONTROLS = ("hooks", "config", "config.worktree", "commondir", "gitdir")
 
 
