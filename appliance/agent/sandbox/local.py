@@ -6,6 +6,7 @@ import shutil
 import sys
 from contextlib import suppress
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,12 @@ SEARCH_SECONDS = 20
 # The warden starts unconfined, so it gets only what Python cannot do without.
 _FOR_PYTHON = {"SYSTEMROOT"}
 _NONE = ways.Way("none")
+
+
+def _libraries() -> list[str]:
+    """Only what a search imports, since the rest of `sys.path` may lead into the workspace."""
+    specs = map(find_spec, ("appliance", "msgspec", "pathspec"))
+    return [str(Path(spec.origin).parents[1]) for spec in specs if spec and spec.origin]
 
 
 class LocalExecutor:
@@ -60,7 +67,7 @@ class LocalExecutor:
         self._files.remove(path)
 
     async def search(self, search: Search) -> list[Match]:
-        start = f"import sys; sys.path[:] = {self._import_path()!a}; from {__package__}.searching import main; main()"
+        start = f"import sys; sys.path += {_libraries()!a}; from {__package__}.searching import main; main()"
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
             sys.executable, "-IS", "-c", start, stdin=pipe, stdout=pipe, stderr=pipe, env=self._inherited()
@@ -80,10 +87,6 @@ class LocalExecutor:
         if isinstance(answer, str):
             raise Invalid(answer)
         return answer
-
-    def _import_path(self) -> list[str]:
-        """Never the current folder, which may be the workspace."""
-        return [*(path for path in sys.path if path and real(path) != self.root), str(Path(__file__).parents[3])]
 
     async def sandbox(self) -> SandboxKind:
         if self._kind is None:
