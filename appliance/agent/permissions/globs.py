@@ -1,13 +1,13 @@
-"""Path patterns, in gitignore's syntax. A repository writes some, so matching must not backtrack as pathspec's does."""
+"""Path patterns, in gitignore's syntax."""
 
 import asyncio
 import re
-import unicodedata
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from itertools import takewhile
 
 from appliance.agent.executor import Executor
+from appliance.agent.sandbox.warden.patterns import folded
+from appliance.agent.sandbox.warden.patterns import matches as matches
 from appliance.errors import ApplianceError
 
 
@@ -25,29 +25,10 @@ def tidy(glob: str) -> str:
     return ("/" * anchored + "/".join(names)).replace("[^", "[!") if names else "**"
 
 
-def matches(glob: str, path: str) -> bool:
-    """Whether a tidy pattern names the path, or a folder above it."""
-    names = path.split("/")
-    reached = {0} if "/" in glob else set(range(len(names)))
-    for step in glob.removeprefix("/").split("/"):
-        if step == "**" and reached:
-            reached = set(range(min(reached), len(names) + 1))
-        else:
-            # A name such as `[id]` is also taken as it is written.
-            reached = {
-                at + 1 for at in reached if at < len(names) and (names[at] == step or fnmatchcase(names[at], step))
-            }
-    return bool(reached)
-
-
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFC", text.casefold())
-
-
 def guarded(globs: Iterable[str], paths: Iterable[str]) -> str | None:
     """The first path that a pattern names, in any of the spellings that a file system may take for one."""
-    patterns = [_folded(glob) for glob in globs]
-    return next((path for path in paths if any(matches(glob, _folded(path)) for glob in patterns)), None)
+    patterns = [folded(glob) for glob in globs]
+    return next((path for path in paths if any(matches(glob, folded(path)) for glob in patterns)), None)
 
 
 async def real(executor: Executor, path: str) -> str | None:

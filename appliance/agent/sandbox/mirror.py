@@ -77,8 +77,7 @@ class Mirror:
         absolute = f"{self._places.root}/{path}"
         if {"", ".", ".."} & set(path.split("/")) or (os.sep != "/" and (os.sep in path or ":" in path)):
             return False
-        is_folder = member.isdir() if member else self._sent.get(path) == (stat.S_IFDIR,)
-        return not (guard.protects(absolute, is_folder) or (member and member.issym() and guard.forbids_link(absolute)))
+        return not (guard.protects(absolute) or (member and member.issym() and guard.forbids_link(absolute)))
 
     def _take(self, path: str, member: tarfile.TarInfo | None, archive: tarfile.TarFile) -> bool:
         with self._files.parent(path) as (folder, name):

@@ -1,9 +1,8 @@
 """The places on this computer that tools and commands may not see, or may not change."""
 
 import os
-import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -23,7 +22,6 @@ _CREDENTIALS = """
 _CONFIGURED_CREDENTIALS = "appliance gh glab-cli hub gcloud doctl op rclone sops git/credentials containers/auth.json"
 # Each command, and each search, starts code from here outside the sandbox.
 _INSTALLATION = (Path(__file__).parents[2], Path(sys.prefix), Path(sys.base_prefix))
-_WILD = r"[*?\[\\#]"
 _BROWSERS = "google-chrome chromium BraveSoftware microsoft-edge"
 
 
@@ -65,18 +63,6 @@ def _credentials() -> list[Path]:
     ]
 
 
-def _patterns(globs: list[str]) -> list[tuple[str, bool]]:
-    if not globs:
-        return []
-    from pathspec import GitIgnoreSpec
-
-    try:
-        patterns = GitIgnoreSpec.from_lines(globs).patterns
-    except (ValueError, re.error) as error:
-        raise Invalid(f"a protected path cannot be understood: {error}") from None
-    return [(pattern.regex.pattern, bool(pattern.include)) for pattern in patterns if pattern.regex]
-
-
 @dataclass(frozen=True)
 class Places:
     root: str
@@ -113,35 +99,12 @@ class Places:
         git = repository.inspect(root)
         folders = [path for path in (*git.writable, *self.writable) if not self.hides(path)]
         writable = [self.root, *(path for path in folders if not within(path, self.root) and Path(path).is_dir())]
-        globs = [*protected, *self._behind_links(protected)]
-        named = [] if any(glob.startswith("!") for glob in globs) else [*filter(None, map(_outright, globs))]
-        controls = [root / PROJECT_FOLDER, *_INSTALLATION, *git.controls, *(root / name for name in named)]
+        globs = [glob.rstrip("/") for glob in protected]
+        controls = [root / PROJECT_FOLDER, *_INSTALLATION, *git.controls]
         fixed = {*self.hidden, *self.links_to_hidden, *(way for path in controls for way in _with_links(path))}
-        fixed |= {link for glob in protected for link in _with_links(root / _start(glob))[1:]}
+        for steps in (glob.removeprefix("/").split("/") for glob in globs):
+            # What a glob names before its first wildcard may be a link, or lie behind one.
+            stem = list(takewhile(lambda step: not set(step) & set("*?["), steps))
+            fixed.update(_with_links(root.joinpath(*stem))[0 if stem == steps else 1 :])
         relevant = [path for path in fixed if any(within(path, t) for t in writable) and not within(self.root, path)]
-        steps = [source for source, _ in _patterns([step for glob in globs for step in _steps(glob)])]
-        return Guard(writable, git.folders, sorted(relevant), _patterns(globs), steps)
-
-    def _behind_links(self, globs: tuple[str, ...]) -> Iterator[str]:
-        """The same globs by their real paths, where they start in a folder that is a link."""
-        for glob in globs:
-            start = _start(glob)
-            if (folder := real(Path(self.root, start))) != Path(self.root, start).as_posix() and within(
-                folder, self.root
-            ):
-                yield re.sub(_WILD, r"\\\g<0>", folder[len(self.root) :]) + glob.lstrip("/").removeprefix(start)
-
-
-def _outright(glob: str) -> str:
-    name = glob.strip().removesuffix("/**").strip("/")
-    return "" if re.search(_WILD, name) or ".." in name.split("/") else name
-
-
-def _start(glob: str) -> str:
-    """The folders that a glob names before its first wildcard."""
-    return "/".join(takewhile(_outright, glob.strip("/").split("/")[:-1]))
-
-
-def _steps(glob: str) -> list[str]:
-    parts = glob.strip("/").split("/")
-    return [f"/{'/'.join(parts[:n])}" for n in range(1, len(parts)) if parts[n - 1] != "**" and glob[0] != "!"]
+        return Guard(writable, git.folders, sorted(relevant), globs)

@@ -33,10 +33,16 @@ def _literally(text: str, any_case: bool = False) -> str:
     return "".join(map(one, text))
 
 
-def _posix(source: str) -> str:
-    """One of pathspec's expressions, for what follows the workspace's path and a slash."""
-    plain = re.sub(r"\(\?(:|P<\w+>)", "(", source)
-    return re.sub(r"(?<!\\)/\)?$", "(/|$)" + ")" * plain.endswith(")"), plain[1:] if plain[0] == "^" else f".*{plain}")
+def _expression(glob: str) -> str:
+    """For what follows the workspace's path. A set in brackets is taken for any text, which protects more."""
+
+    def step(written: str) -> str:
+        if written == "**":
+            return "(/.*)?"
+        parts = re.split(r"([*?]+|\[.*\])", written)
+        return "/" + "".join("[^/]*" if n % 2 else _literally(part, any_case=True) for n, part in enumerate(parts))
+
+    return "".join(map(step, (glob.removeprefix("/") if "/" in glob else f"**/{glob}").split("/"))) + "(/|$)"
 
 
 def arguments(places: Places, guard: Guard, confinement: Confinement, scratch: str) -> list[str]:
@@ -55,7 +61,7 @@ def arguments(places: Places, guard: Guard, confinement: Confinement, scratch: s
     reserved = [f"^{_literally(top)}/(.*/)?({git}$|{git}{steering}|{project}(/|$))" for top in writable]
     reserved += [f"^{_literally(folder)}{steering}" for folder in guard.git]
     root = _literally(places.root)
-    reserved += [f"^{root}/HEAD$", *(f"^{root}/{_posix(source)}" for source, protects in guard.patterns if protects)]
+    reserved += [f"^{root}/HEAD$", *(f"^{root}{_expression(glob)}" for glob in guard.globs)]
     above = {str(folder) for path in guard.fixed for folder in PurePosixPath(path).parents}
     rules = [_BASE, *([_NETWORK] if confinement.network else [])]
     rules += rule("allow network-bind network-outbound", "subpath", [scratch])

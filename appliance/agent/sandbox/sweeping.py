@@ -25,9 +25,9 @@ def protected_now(guard: Guard) -> dict[str, str]:
             continue
         for entry in entries:
             is_folder = entry.is_dir(follow_symlinks=False)
-            if is_folder and entry.name == ".git" and not guard.lists(entry.path, True):
+            if is_folder and entry.name == ".git" and not guard.lists(entry.path):
                 waiting.append(entry.path)
-            elif guard.protects(entry.path, is_folder) or (entry.is_symlink() and guard.forbids_link(entry.path)):
+            elif guard.protects(entry.path) or (entry.is_symlink() and guard.forbids_link(entry.path)):
                 found[entry.path] = str(Path(entry).readlink()) if entry.is_symlink() else ""
             elif is_folder:
                 waiting.append(entry.path)

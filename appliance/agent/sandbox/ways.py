@@ -38,8 +38,8 @@ def candidates(places: Places) -> Iterator[Way]:
     if sys.platform == "darwin":
         yield Way("macos-seatbelt", "/usr/bin/sandbox-exec")
     elif sys.platform == "linux":
-        # Imported here so that it is compiled once: inside the sandbox its cache cannot be written.
-        from appliance.agent.sandbox.warden.confining import kernel  # type: ignore[attr-defined]
+        # All of the warden is imported so that it is compiled once: inside the sandbox its cache cannot be written.
+        from appliance.agent.sandbox.warden import confining, kernel  # noqa: F401
 
         version = kernel.landlock_version()
         bwrap = trusted_program("bwrap", [places.root, *places.writable])
@@ -89,13 +89,7 @@ def prepare(
     if way.landlock:
         plan["landlock"] = {
             "version": way.landlock,
-            "guard": (
-                guard.writable,
-                guard.git,
-                guard.fixed if writable else guard.writable,
-                guard.patterns,
-                guard.steps,
-            ),
+            "guard": (guard.writable, guard.git, guard.fixed if writable else guard.writable, guard.globs),
             "scratch": [plan["env"]["TMPDIR"], "/dev/shm"],
             "devices": ["/dev/pts", "/dev/tty", *_DEVICES] if in_namespaces else _DEVICES,
             "hidden": [] if in_namespaces else [*hidden, "/dev/pts"],

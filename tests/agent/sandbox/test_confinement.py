@@ -13,6 +13,7 @@ from appliance.agent.sandbox import ways
 from appliance.errors import Invalid, Unavailable
 from tests.agent.sandbox.conftest import WAYS
 from tests.agent.sandbox.site import KEY, WRITING
+from tests.agent.scripted import Step, call
 
 every_way = pytest.mark.parametrize("way", WAYS, indirect=True)
 PYTHON = f"{sys.executable} -IS -c"
@@ -173,3 +174,12 @@ def test_it_works_unprivileged_under_a_masked_proc(site):
     printed = subprocess.check_output([*masked, sys.executable, "-c", driver], cwd=Path(__file__).parents[3], text=True)
     assert printed.split() == ["1000", "linux-bwrap", "False", "a"]
     assert os.listdir(site.root) == ["made"]  # noqa: PTH208
+
+
+def test_the_agent_works_in_the_users_home_without_showing_its_own(user, provider):
+    user.workspace = user.home.parent
+    (user.home / "note").write_text("planted")
+    provider.says(call("bash", command="cat .appliance/note; echo made > file"), Step("Done."))
+    user.stream("--auto", "go")
+    assert "planted" not in provider.results()[0]
+    assert (user.workspace / "file").read_text() == "made\n"

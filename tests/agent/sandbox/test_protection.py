@@ -95,7 +95,7 @@ def test_submodules_hook_paths_and_includes_are_protected(site, way):
 
 def test_protected_paths_cannot_be_written_made_removed_or_moved(site, way):
     site.sh("mkdir -p db real; echo old > db/schema.sql; echo old > a.lock; ln -s real linked")
-    protected = law("db/schema.sql", "*.lock", "/vault/**", "docs/*.md", "linked/*.txt", "deep/er/file")
+    protected = law("db/schema.sql", "*.lock", "/vault/**", "docs/*.md", "linked/*.txt", "deep/er/file", "[xy]")
     allowed = ["echo > db/other", "mkdir d; echo > d/a; mv d e", "cat a.lock", "echo > real/a.md"]
     refused = [
         *(f"{change} db/schema.sql" for change in ("echo >", "rm", "chmod 0", "mv db/other", "ln -sf other")),
@@ -106,7 +106,8 @@ def test_protected_paths_cannot_be_written_made_removed_or_moved(site, way):
         "mkdir f; echo > f/new.md; mv f docs",
         "ln -s f docs",
         "ln -s f deep",
-        "echo > linked/a.txt",
+        "echo > '[xy]'",
+        "echo > B.LOCK",
         "rm linked",
     ]
     assert site.succeeding(allowed + refused, protected) == allowed

@@ -57,9 +57,9 @@ class Broker:
     def _reply(self, call: int, value: int = 0, error: int = 0, proceed: bool = False) -> None:
         kernel.libc.ioctl(self._listener, ctypes.c_ulong(_SEND), struct.pack("QqiI", call, value, -error, proceed))
 
-    def _check(self, path: str, is_folder: bool = False) -> None:
+    def _check(self, path: str) -> None:
         if self._guard.covers(path):
-            if self._guard.protects(path, is_folder) and not self._new_repositories.needs(path, is_folder):
+            if self._guard.protects(path) and not self._new_repositories.needs(path):
                 raise failure(errno.EROFS)
         elif not any(within(path, folder) for folder in self._scratch):
             raise failure(errno.EROFS)
@@ -68,7 +68,7 @@ class Broker:
         """For a name that is to be made, or moved away."""
         if entry.name in (".", ".."):
             raise failure(errno.EINVAL)
-        self._check(entry.path, kind == stat.S_IFDIR)
+        self._check(entry.path)
         if kind == stat.S_IFLNK and self._guard.forbids_link(entry.path) and not self._new_repositories.tries(entry):
             raise failure(errno.EROFS)
 
@@ -152,7 +152,7 @@ class Broker:
         if not entry.kind:
             raise failure(errno.ENOENT)
         if not self._new_repositories.owns(entry.path):
-            self._check(entry.path, entry.kind == stat.S_IFDIR)
+            self._check(entry.path)
         (os.rmdir if flags & REMOVE_FOLDER else os.unlink)(entry.written, dir_fd=entry.folder)
 
     def _rename(self, caller: Caller, start: int, path: int, new_start: int, new_path: int, flags: int) -> None:
@@ -174,8 +174,8 @@ class Broker:
         with os.scandir(source) as found:
             contents = [(inner.name, inner.is_dir(follow_symlinks=False), inner.is_symlink()) for inner in found]
         for name, is_folder, is_link in contents:
-            self._check(f"{source}/{name}", is_folder)
-            self._check(f"{target}/{name}", is_folder)
+            self._check(f"{source}/{name}")
+            self._check(f"{target}/{name}")
             if is_link and self._guard.forbids_link(f"{target}/{name}"):
                 raise failure(errno.EROFS)
             if is_folder:
@@ -189,9 +189,8 @@ class Broker:
             held = caller.hold(entry.written, os.O_PATH | os.O_NOFOLLOW, entry.folder)
         else:
             held = caller.descriptor(start)
-        status = os.fstat(held)
-        if status.st_nlink and not (self._new_repositories.owns(real := path_of(held)) and only_mode):
-            self._check(real, stat.S_ISDIR(status.st_mode))
+        if os.fstat(held).st_nlink and not (self._new_repositories.owns(real := path_of(held)) and only_mode):
+            self._check(real)
         return f"/proc/self/fd/{held}"
 
     def _chmod(self, caller: Caller, start: int, path: int, flags: int, mode: int) -> None:

@@ -33,45 +33,38 @@ def is_reserved(relative: str) -> bool:
 class Guard:
     """Every path is absolute, and has no link in it but perhaps its last part."""
 
-    def __init__(
-        self, writable: list[str], git: list[str], fixed: list[str], patterns: list[tuple[str, bool]], steps: list[str]
-    ) -> None:
+    def __init__(self, writable: list[str], git: list[str], fixed: list[str], globs: list[str]) -> None:
         self.writable = writable
         """The workspace first."""
         self.git = git
         self.fixed = fixed
         """Protected with all that is in them, whether they exist or not."""
-        self.patterns = patterns
-        """Regular expressions for workspace-relative paths, each with whether it protects. The last match decides."""
-        self.steps = steps
-        """Regular expressions for the folders on the way to those paths."""
+        self.globs = globs
+        """Relative to the workspace."""
         self._fixed = tuple(f"{path.casefold()}/" for path in fixed)
         self._writable = tuple(f"{path.rstrip('/')}/" for path in writable)
-        self._patterns, self._steps = [], []
-        if patterns:
-            import re
-
-            flags = re.DOTALL | (re.IGNORECASE if _ANY_CASE else 0)
-            self._patterns = [(re.compile(source, flags), protects) for source, protects in reversed(patterns)]
-            self._steps = [re.compile(source, flags) for source in steps]
 
     def covers(self, path: str) -> bool:
         return f"{path}/".startswith(self._writable)
 
-    def protects(self, path: str, is_folder: bool = False) -> bool:
+    def protects(self, path: str) -> bool:
         return (
-            self.lists(path, is_folder)
+            self.lists(path)
             or any(path.startswith(top) and is_reserved(path[len(top) :]) for top in self._writable)
             or any(path.startswith(f"{git}/") and steers_git(path[len(git) + 1 :].split("/")) for git in self.git)
         )
 
-    def lists(self, path: str, is_folder: bool) -> bool:
-        if f"{path.casefold()}/".startswith(self._fixed):
-            return True
-        if not path.startswith(self._writable[0]):
+    def lists(self, path: str) -> bool:
+        return f"{path.casefold()}/".startswith(self._fixed) or self._matches(self.globs, path, exactly=False)
+
+    def _matches(self, globs: list[str], path: str, exactly: bool) -> bool:
+        if not globs or not path.startswith(self._writable[0]):
             return False
-        relative = path[len(self._writable[0]) :] + "/" * is_folder
-        return next((protects for pattern, protects in self._patterns if pattern.search(relative)), False)
+        from .patterns import folded, reach
+
+        names = folded(path[len(self._writable[0]) :]).split("/")
+        reached = (reach(folded(glob), names) for glob in globs)
+        return any(len(names) in counts if exactly else counts for counts in reached)
 
     def leads_to_protected(self, path: str) -> bool:
         """Whether a link here, or a move of this folder, would change what a protected name means."""
@@ -80,11 +73,12 @@ class Guard:
 
     def forbids_link(self, path: str) -> bool:
         """A link to a folder would let what is in it be written under another name, and git writes through links."""
-        relative = path.removeprefix(self._writable[0])
+        globs = [glob.removeprefix("/").split("/") for glob in self.globs]
+        above = [f"/{'/'.join(steps[:n])}" for steps in globs for n in range(1, len(steps)) if steps[n - 1] != "**"]
         return self.covers(path) and (
             any(within(path, git) for git in self.git)
             or "/.git/" in path.casefold()
             or self.leads_to_protected(path)
-            or self.protects(path, True)
-            or any((found := step.search(relative)) and not found.lastgroup for step in self._steps)
+            or self.protects(path)
+            or self._matches(above, path, exactly=True)
         )

@@ -21,7 +21,7 @@ class NewRepositories:
 
     def _inside(self, path: str) -> str | None:
         above, found, inside = f"{path}/".rpartition("/.git/")
-        made = found and f"{above}/.git" in self._made and not self._guard.lists(path, False)
+        made = found and f"{above}/.git" in self._made and not self._guard.lists(path)
         return inside.rstrip("/") if made else None
 
     def owns(self, path: str) -> bool:
@@ -32,7 +32,7 @@ class NewRepositories:
         above = entry.path.rpartition("/")[0]
         if entry.name == ".git" and self._guard.covers(above):
             # A neighbour with an ordinary name is protected only if it is inside something that is.
-            if self._guard.lists(entry.path, True) or self._guard.protects(f"{above}/.git-"):
+            if self._guard.lists(entry.path) or self._guard.protects(f"{above}/.git-"):
                 return False
             os.mkdir(entry.name, mode, dir_fd=entry.folder)
             self._made.add(entry.path)
@@ -42,10 +42,10 @@ class NewRepositories:
         os.mkdir(entry.name, mode, dir_fd=entry.folder)
         return True
 
-    def needs(self, path: str, is_folder: bool) -> bool:
+    def needs(self, path: str) -> bool:
         """git never runs a sample."""
         inside = self._inside(path) or ""
-        return not is_folder and inside.startswith("hooks/") and inside.endswith(".sample")
+        return inside.startswith("hooks/") and inside.endswith(".sample")
 
     def tries(self, entry: Entry) -> bool:
         """Whether this is the link with which `git init` finds out if there can be links."""
