@@ -54,6 +54,16 @@ def parse_place(text: str) -> str:
     return COMPUTER_PREFIX * (kind == "computer") + parse_name(name, kind)
 
 
+def parse_label(text: str) -> str:
+    """A snapshot's."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", text.strip()):
+        raise Invalid(
+            f"{text[:80]!r} is not a label: use up to 64 letters, digits, dots, hyphens and underscores, "
+            "starting with a letter or digit"
+        )
+    return text.strip()
+
+
 def parse_email(text: str) -> str:
     email = text.strip().lower()
     if len(email) > LONGEST_EMAIL or not _EMAIL.fullmatch(email):

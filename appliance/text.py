@@ -31,3 +31,11 @@ def inert_json(line: bytes) -> bytes:
 
 def _escape(character: str) -> str:
     return "\\u" + character.encode("utf-16-be").hex(" ", 2).replace(" ", "\\u")
+
+
+SIZE_UNITS = {"t": 1 << 40, "g": 1 << 30, "m": 1 << 20, "k": 1 << 10}
+
+
+def show_size(size: int) -> str:
+    unit = next((unit for unit, factor in SIZE_UNITS.items() if size >= factor), "k")
+    return f"{round(size / SIZE_UNITS[unit], 2):g}{unit.upper()}"

@@ -26,6 +26,7 @@ class Name(click.ParamType[str]):
 org_option = click.option(
     "--org", type=Name("organisation"), metavar="NAME", help="The organisation. Needed only where several fit."
 )
+name_argument = click.argument("name", type=Name("workspace"))
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 member_option = click.option("--member", metavar="EMAIL", help="For this member alone.")

@@ -4,15 +4,23 @@ import sys
 
 import click
 
+from appliance.cli import volumes
 from appliance.cli.client import ANSWER_SECONDS, call, in_org, is_remote
-from appliance.cli.common import Name, confirm, json_option, org_option, print_json, print_rows, say, yes_option
+from appliance.cli.common import (
+    Name,
+    json_option,
+    name_argument,
+    org_option,
+    print_json,
+    print_rows,
+    say,
+)
 from appliance.errors import Invalid
 
 port_type = click.IntRange(1, 65535)
-name_argument = click.argument("name", type=Name("workspace"))
 
 
-@click.group()
+@click.group(commands=volumes.COMMANDS)
 def ws() -> None:
     """Create and use workspaces."""
 
@@ -21,11 +29,12 @@ def ws() -> None:
 @name_argument
 @click.option("--owner", metavar="EMAIL", help="The member whose policy it follows. Default: you.")
 @click.option("--repo", metavar="URL", help="A repository to clone into the home folder: its address, or OWNER/NAME.")
+@click.option("--size", type=Name("size"), help="One of those that `appliance size list` shows.")
 @org_option
 @json_option
-def create(name: str, owner: str | None, repo: str | None, org: str | None, as_json: bool) -> None:
+def create(name: str, owner: str | None, repo: str | None, size: str | None, org: str | None, as_json: bool) -> None:
     """Create a workspace, and return once it can run a command."""
-    body = {"name": name, "owner": owner, "repo": repo}
+    body = {"name": name, "owner": owner, "repo": repo, "size": size}
     created = call("POST", in_org(org, "workspaces"), body, seconds=None if repo else ANSWER_SECONDS)
     if as_json:
         print_json(created)
@@ -61,18 +70,6 @@ def stop(name: str, org: str | None) -> None:
     say(f"{name} is stopped.")
 
 
-@ws.command()
-@name_argument
-@org_option
-@yes_option
-def rm(name: str, org: str | None, yes: bool) -> None:
-    """Remove a workspace and all its files."""
-    found = call("GET", in_org(org, "workspaces", name))
-    confirm(f"Remove {name} of {found['org']}, with all its files?", yes)
-    call("DELETE", in_org(found["org"], "workspaces", name))
-    say(f"Removed {name}.")
-
-
 def _attach(org: str | None, name: str, command: list[str], env: tuple[str, ...], terminal: bool) -> None:
     for assignment in env:
         if "=" not in assignment:
@@ -83,6 +80,8 @@ def _attach(org: str | None, name: str, command: list[str], env: tuple[str, ...]
 
         sys.exit(run_remotely(in_org(org, "workspaces", name, "stream"), command, variables, terminal))
     found = call("GET", in_org(org, "workspaces", name))
+    if found["state"] in ("stopped", "starting"):
+        call("POST", in_org(found["org"], "workspaces", name, "start"))
     from appliance.cli.terminal import run_attached
 
     sys.exit(run_attached(found["id"], command, variables, terminal))

@@ -11,12 +11,12 @@ from appliance.errors import Invalid
 from appliance.install.host.addresses import web_address
 from appliance.policy.hosts import authority, is_address, parse_authority, parse_host
 from appliance.policy.settings import Setting, nearest
+from appliance.text import SIZE_UNITS, show_size
 
 LONGEST_DOMAIN = 200
 _SWITCHES = dict.fromkeys(["true", "yes", "on"], True) | dict.fromkeys(["false", "no", "off"], False)
 _SIZE = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,6})?)\s*([kmgt])(?:i?b?)(?:/s)?", re.IGNORECASE | re.ASCII)
-_UNITS = {"t": 1 << 40, "g": 1 << 30, "m": 1 << 20, "k": 1 << 10}
-_LARGEST_SIZE = 1024 * _UNITS["t"]
+_LARGEST_SIZE = 1024 * SIZE_UNITS["t"]
 _SSH_USER = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 _ROLES: dict[str, Role] = {"member": "member", "admin": "admin", "auditor": "auditor"}
@@ -32,16 +32,11 @@ def parse_size(text: str, least: int) -> int:
     match = _SIZE.fullmatch(text)
     if not match:
         raise Invalid(f"{text[:80]!r} is not a size: write a number and a unit, like 512M or 1.5G")
-    size = int(Decimal(match[1]) * _UNITS[match[2].lower()])
+    size = int(Decimal(match[1]) * SIZE_UNITS[match[2].lower()])
     if not least <= size <= _LARGEST_SIZE:
         raise Invalid(f"{text} is out of range: give from {show_size(least)} to {show_size(_LARGEST_SIZE)}")
     # Filesystems and cgroups count in pages.
     return size - size % 4096
-
-
-def show_size(size: int) -> str:
-    unit = next(unit for unit, factor in _UNITS.items() if size >= factor)
-    return f"{size / _UNITS[unit]:g}{unit.upper()}"
 
 
 def parse_count(text: str, least: int, most: int) -> int:

@@ -51,6 +51,13 @@ class Limit(Setting):
         return f"{Decimal(value).normalize():f}"
 
 
+class Period(Limit):
+    def parse(self, text: str) -> str:
+        if (value := super().parse(text)) == "0":
+            raise Invalid(f"{self.key} cannot be 0; to turn it off, give {NO_LIMIT}")
+        return value
+
+
 class Selection(Setting):
     """Some of its `values`, or `all`, or `none`. Two layers leave what both have."""
 
@@ -116,6 +123,12 @@ SETTINGS = {
         Setting("docker", ("privileged", "rootless", "off"), "off"),
         Setting("computers.granted", ("true", "false"), "false"),
         Setting("computers.enabled", ("true", "false"), "false"),
+        Period("idle_minutes", (NO_LIMIT, "120"), "120"),
+        Limit("quota.workspaces", (NO_LIMIT, "20"), NO_LIMIT),
+        Limit("quota.cpus", (NO_LIMIT, "16"), NO_LIMIT),
+        Limit("quota.memory_gb", (NO_LIMIT, "64"), NO_LIMIT),
+        Limit("quota.disk_gb", (NO_LIMIT, "500"), NO_LIMIT),
+        Limit("quota.snapshots", (NO_LIMIT, "20"), "20"),
         Setting("gate.enabled", ("false", "true"), "false"),
         Setting("gate.secrets", GATE_ACTIONS, "block"),
         Setting("gate.branches", GATE_ACTIONS, "hold"),

@@ -20,3 +20,11 @@ class Connect(Message):
 
 class Ping(Message):
     pass
+
+
+class ListAttached(Message):
+    pass
+
+
+class Attached(Message):
+    workspace_ids: list[str]

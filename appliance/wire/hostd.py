@@ -22,6 +22,12 @@ class Org(msgspec.Struct, frozen=True):
     name: str
 
 
+class Size(msgspec.Struct, frozen=True):
+    cpus: float
+    memory_bytes: int
+    disk_bytes: int
+
+
 class WorkspaceSpec(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     name: str
@@ -31,6 +37,7 @@ class WorkspaceSpec(msgspec.Struct, frozen=True, kw_only=True):
     uid_slot: int
     image: str
     sudo: bool
+    size: Size = Size(1, 1 << 30, 1 << 30)
     docker: Docker = "off"
     github_token: bool = False
     """Whether its profile lets the git broker mount one."""
@@ -65,10 +72,47 @@ class StartWorkspace(Message):
 
 class StopWorkspace(Message):
     workspace_id: str
+    briskly: bool = False
 
 
 class RemoveWorkspace(Message):
+    """With its volume and snapshots."""
+
     workspace_id: str
+
+
+class TakeSnapshot(Message):
+    workspace_id: str
+    snapshot_id: str
+
+
+class RemoveSnapshot(Message):
+    workspace_id: str
+    snapshot_id: str
+
+
+class SwitchVolume(Message):
+    """Stop the workspace, take the snapshot `keep_as`, and put the snapshot `source`, if any, in the volume's place.
+
+    It can be repeated until the workspace is started. Done says whether there was a volume to keep.
+    """
+
+    workspace_id: str
+    keep_as: str
+    source: str | None
+
+
+SnapshotVerb = TakeSnapshot | RemoveSnapshot | SwitchVolume
+
+
+class WeighVolumes(Message):
+    workspace_ids: list[str]
+
+
+class ObserveActivity(Message):
+    """Those that are not running are left out of the answer."""
+
+    workspace_ids: list[str]
 
 
 class SealImage(Message):
@@ -106,6 +150,12 @@ class Exec(Message):
 
 class Signal(Message):
     number: int
+
+
+class Attended(Message):
+    """Follows an Exec. A terminal that is kept for someone who has left does not keep its workspace awake."""
+
+    attended: bool
 
 
 class Dial(Message):
@@ -238,6 +288,7 @@ Verb = (
     | RotateKey | SetCollectorSecret
     | ReadHostKey | SignKeyExchange
     | SealImage | ReadImage | RemoveImage
+    | SnapshotVerb | WeighVolumes | ObserveActivity | Attended
     | Dial | Gauge | ReadCertificates | ReadAuthority
 )  # fmt: skip
 
@@ -286,6 +337,23 @@ class Reading(msgspec.Struct, frozen=True):
 
 class Readings(Message):
     by_workspace: dict[str, Reading]
+
+
+class Activity(msgspec.Struct, frozen=True):
+    cpu_seconds: float
+    entries: int
+    """It changes with each start, command and connection from the host."""
+    busy: bool
+    """Whether such a command or connection is open."""
+
+
+class Activities(Message):
+    by_workspace: dict[str, Activity]
+
+
+class Weights(Message):
+    by_workspace: dict[str, int]
+    """The bytes in its volume's file, some of which may be shared with its snapshots."""
 
 
 class Served(msgspec.Struct, frozen=True):

@@ -11,7 +11,7 @@ MODEL = Daemon("the model proxy", paths.MODEL_SOCKET)
 
 
 class ListModelsUsed(Message):
-    """From the git broker, for a label. A call counts if it was under way at any time since then."""
+    """For a label, or to tell whether a workspace is idle. A call counts if it was under way at any time since then."""
 
     org_id: str
     workspace_id: str

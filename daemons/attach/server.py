@@ -8,7 +8,7 @@ from functools import cached_property
 from appliance.audit.events.attach import AttachOpened
 from appliance.errors import ApplianceError, Forbidden
 from appliance.wire import audit
-from appliance.wire.attach import Connect, Ping
+from appliance.wire.attach import Attached, Connect, ListAttached, Ping
 from appliance.wire.calls import Done, Failed
 from appliance.wire.codec import Channel, decoder_for
 from appliance.wire.door import Admission
@@ -18,8 +18,8 @@ from daemons.attach.visit import CONNECTIONS, Shares, Visit
 from daemons.common.notes import Notes
 from daemons.common.process import peer_name
 
-_PERMITTED = {"frontdoor": Connect, "control": Ping}
-_MESSAGES = decoder_for(Connect | Ping | Admission)
+_PERMITTED = {"frontdoor": (Connect,), "control": (Ping, ListAttached)}
+_MESSAGES = decoder_for(Connect | Ping | ListAttached | Admission)
 _VERB_SECONDS = 10
 STOP_SECONDS = 2
 
@@ -28,7 +28,8 @@ class Server:
     def __init__(self, notes: Notes) -> None:
         self._notes = notes
         self._shares = Shares()
-        self._doors: set[socket.socket] = set()
+        self._doors: dict[socket.socket, str] = {}
+        """With the workspace that each leads to."""
         self._departures = threading.Condition()
 
     def stop(self) -> None:
@@ -41,7 +42,7 @@ class Server:
 
     def _depart(self, door: socket.socket) -> None:
         with self._departures:
-            self._doors.discard(door)
+            self._doors.pop(door, None)
             self._departures.notify()
 
     @cached_property
@@ -57,6 +58,8 @@ class Server:
                     raise Forbidden("SSH comes through the front door; use `appliance ssh-config`")
                 if isinstance(verb, Connect):
                     self._connect(channel, Visit(verb.admission, verb.address, self._notes, self._shares))
+                elif isinstance(verb, ListAttached):
+                    channel.send(Attached(list(self._doors.values())))
                 else:
                     channel.send(Done())
             except ApplianceError as error:
@@ -67,7 +70,7 @@ class Server:
         with ExitStack() as closing:
             self._shares.take(visit.actor, CONNECTIONS)
             closing.callback(self._shares.give_back, visit.actor, CONNECTIONS)
-            self._doors.add(door.connection)
+            self._doors[door.connection] = visit.workspace_id
             closing.callback(self._depart, door.connection)
             ours, theirs = map(closing.enter_context, socket.socketpair())
             for end in (ours, theirs):

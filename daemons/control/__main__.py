@@ -63,6 +63,9 @@ def assemble() -> Services:
     repeat(context.publisher.confirm, CONFIRM_SECONDS)
     repeat(context.journal.flush, RECONCILE_SECONDS, context.journal.wake)
     repeat(services.reconcile, RECONCILE_SECONDS)
+    repeat(services.snapshots.finish_interrupted, RECONCILE_SECONDS)
+    repeat(services.kept.expire, RECONCILE_SECONDS)
+    repeat(services.idleness.stop_idle, RECONCILE_SECONDS)
     repeat(services.tidy, RECONCILE_SECONDS)
     repeat(services.refusals.take_report, 0)
     return services

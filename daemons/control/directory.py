@@ -14,6 +14,7 @@ THROWAWAY_PREFIX = "gate--"
 """No name that a person chooses holds two hyphens in a row."""
 BUILDER_PREFIX = "build--"
 PRESENT = "state NOT IN ('removing', 'removed')"
+KEPT = "id IN (SELECT workspace_id FROM kept_volumes)"
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ def _check_host(services: Services, found: hostd.Surveyed, health: Health) -> No
         elif running and running.paused:
             health.warnings.append(
                 f"workspace {name} is paused, because the storage pool has only {found.pool_free_bytes / GIB:.1f} GB "
-                "free. It resumes when there is room: remove a workspace, raise storage.pool_size, or stop and start "
+                "free. It resumes when there is room: purge a workspace, raise storage.pool_size, or stop and start "
                 "it and delete files in it"
             )
     unknown = set(found.volumes) - {workspace.id for workspace in workspaces}

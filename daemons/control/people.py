@@ -22,6 +22,7 @@ from appliance.wire import hostd
 from daemons.control.context import Context
 from daemons.control.directory import Actor, Member, Org, Workspace
 from daemons.control.identity.sessions import Sessions
+from daemons.control.kept import KeptVolumes
 from daemons.control.workspaces import Workspaces
 
 _INVENTORY = Actor("inventory")
@@ -37,12 +38,13 @@ def _standing(member: Member | None) -> str | None:
 
 
 class People:
-    def __init__(self, context: Context, workspaces: Workspaces, sessions: Sessions) -> None:
+    def __init__(self, context: Context, workspaces: Workspaces, sessions: Sessions, kept: KeptVolumes) -> None:
         self._context = context
         self._store = context.store
         self._directory = context.directory
         self._workspaces = workspaces
         self._sessions = sessions
+        self._kept = kept
 
     def create_org(self, actor: Actor, name: str) -> Org:
         org = self._add_org(actor, name)
@@ -67,9 +69,12 @@ class People:
         """Its chain stays: the record outlives what it describes."""
         if self._context.policies.pinned(org):
             raise Forbidden(f"{org.name} {_PINNED}")
+        for kept in [] if self._directory.workspaces(org) else self._kept.of(org):
+            self._kept.purge(actor, kept.workspace, "its organisation is being removed")
         with self._context.granting:
             statement = "SELECT name FROM workspaces WHERE org_id = ? AND state != 'removed' ORDER BY name"
-            if names := [name for (name,) in self._store.execute(statement, org.id)]:
+            names = [name for (name,) in self._store.execute(statement, org.id)]
+            if names := names or [kept.workspace.name for kept in self._kept.of(org)]:
                 raise Conflict(f"{org.name} still has workspaces ({', '.join(names[:10])}); remove them first")
             credentials = self._context.ask_hostd(hostd.ListCredentials(org.id), hostd.Credentials).updated
             events = [

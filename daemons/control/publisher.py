@@ -22,7 +22,7 @@ from appliance.wire.policy import (
     Why,
 )
 from daemons.common.threads import in_background
-from daemons.control.directory import Directory
+from daemons.control.directory import KEPT, Directory
 from daemons.control.policies import Policies
 from daemons.control.store import Store
 
@@ -68,7 +68,7 @@ class Publisher:
                 self.revision = time.monotonic_ns()
             with self._store.transaction():
                 orgs = [self._policies.for_daemons(org) for org in self._directory.orgs()]
-                releasing = bool(self._store.value("SELECT 1 FROM workspaces WHERE state = 'removed'"))
+                releasing = bool(self._store.value(f"SELECT 1 FROM workspaces WHERE state = 'removed' AND NOT {KEPT}"))
             with self._changed:
                 self._snapshot = Snapshot(self._snapshot.version + 1, orgs, releasing, self.revision)
                 for subscriber in self._subscribers.values():

@@ -21,12 +21,15 @@ from daemons.control.identity.passwords import Passwords
 from daemons.control.identity.rights import Rights
 from daemons.control.identity.sessions import Sessions
 from daemons.control.identity.sso import SingleSignOn
+from daemons.control.idleness import Idleness
 from daemons.control.inbox import Inbox
+from daemons.control.kept import KeptVolumes
 from daemons.control.people import People
 from daemons.control.record import Record
 from daemons.control.refusals import Refusals
 from daemons.control.rules import Rules
 from daemons.control.settings import Settings
+from daemons.control.snapshots import Snapshots
 from daemons.control.workspaces import Workspaces
 
 PAIRING_SECONDS = 60
@@ -38,13 +41,16 @@ class Services:
         self.workspaces = Workspaces(context)
         self.gauges = Gauges(context)
         self.sessions = Sessions(context)
-        self.people = People(context, self.workspaces, self.sessions)
+        self.snapshots = Snapshots(context, self.workspaces)
+        self.kept = KeptVolumes(context, self.workspaces)
+        self.idleness = Idleness(context, self.workspaces)
+        self.people = People(context, self.workspaces, self.sessions, self.kept)
         self.passwords = Passwords(context, self.sessions)
         self.rights = Rights(context)
         self.links = Links(context, self.people, self.sessions, self.passwords, self.rights)
         self.sso = SingleSignOn(context, self.people, self.sessions)
         self.pairings = Handoffs[Caller](PAIRING_SECONDS)
-        self.entrances = Entrances(context)
+        self.entrances = Entrances(context, self.workspaces)
         self.settings = Settings(context, self.workspaces)
         self.rules = Rules(context)
         self.inbox = Inbox(context)

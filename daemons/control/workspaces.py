@@ -1,8 +1,8 @@
 """The life of workspaces. The wanted state is stored first; `converge` then makes the host match it."""
 
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import cast
 
 from appliance.addresses import WORKSPACES_PER_ORGANISATION, workspace_address
@@ -13,16 +13,18 @@ from appliance.wire import hostd
 from daemons.common.threads import KeyedLocks
 from daemons.control.context import Context
 from daemons.control.directory import PRESENT, Actor, Member, Org, Workspace
+from daemons.control.sizes import Size, Sizes
 
 MOST_WORKSPACES = 4000
 """Each takes 2^18 of the 2^30 uids that are kept for them."""
 RETRY_SECONDS = 15
+KEPT_SECONDS = 7 * 86400
 
 
 def _lowest_free(taken: list[tuple[int]], limit: int, where: str) -> int:
     free = min(set(range(len(taken) + 1)) - {slot for (slot,) in taken})
     if free >= limit:
-        raise Conflict(f"{where} has {limit} workspaces, which is the limit; remove one first")
+        raise Conflict(f"{where} has its limit of {limit} workspaces, counting kept ones; remove and purge some")
     return free
 
 
@@ -31,25 +33,35 @@ class Workspaces:
         self._context = context
         self._store = context.store
         self._directory = context.directory
-        self._locks = KeyedLocks()
+        self.locks = KeyedLocks()
         self.problems: dict[str, tuple[float, str]] = {}
         """By workspace id: when it last failed to start, and why."""
         self.amenders: list[Callable[[Workspace, hostd.WorkspaceSpec], hostd.WorkspaceSpec]] = []
         self.on_start: list[Callable[[Workspace], None]] = []
         """Told of each boot, under the workspace's lock."""
+        self.before_converging: list[Callable[[Workspace], None]] = []
+        self.sizes = Sizes(context)
 
-    def create(self, actor: Actor, org: Org, name: str, owner: Member | None, image: str | None = None) -> Workspace:
+    @contextmanager
+    def held(self, workspace: Workspace) -> Iterator[Workspace]:
+        """The workspace as it is now, which nobody else changes meanwhile."""
+        with self.locks.hold(workspace.id):
+            yield self._current(workspace)
+
+    def create(
+        self, actor: Actor, org: Org, name: str, owner: Member | None, image: str | None = None, size: str | None = None
+    ) -> Workspace:
         """The name has been checked, or is a throwaway's."""
         workspace_id = new_id("ws")
         image = image or self._context.survey().default_image
         if image is None:
             raise Unavailable("there is no default image; run `appliance install` to build it")
-        with self._locks.hold(workspace_id):
+        with self.locks.hold(workspace_id):
             with self._context.granting:
-                workspace = self._admit(actor, org, workspace_id, name, owner, image)
+                workspace = self._admit(actor, org, workspace_id, name, owner, image, self.sizes.named(org, size))
             version = self._context.publisher.publish()
             try:
-                self._converge(workspace_id)
+                self.converge(workspace_id)
             except ApplianceError as error:
                 undone = WorkspaceRemoved(
                     **self._directory.about(workspace, SYSTEM), outcome="error", reason=str(error)
@@ -57,16 +69,14 @@ class Workspaces:
                 with self._context.journal.change([undone], waits=False):
                     self._set_state(workspace, "removing")
                 with suppress(ApplianceError):
-                    self._converge(workspace_id)
+                    self.converge(workspace_id)
                 raise type(error)(f"{name} could not be created: {error}") from error
         self._context.publisher.wait(version, drained=True)
         return self._current(workspace)
 
     def _admit(
-        self, actor: Actor, org: Org, workspace_id: str, name: str, owner: Member | None, image: str
+        self, actor: Actor, org: Org, workspace_id: str, name: str, owner: Member | None, image: str, size: Size
     ) -> Workspace:
-        if self._store.value(f"SELECT 1 FROM workspaces WHERE name = ? AND org_id = ? AND {PRESENT}", name, org.id):
-            raise Conflict(f"{org.name} already has a workspace named {name}")
         addresses = self._store.execute("SELECT address_slot FROM workspaces WHERE org_id = ?", org.id)
         address_slot = _lowest_free(addresses, WORKSPACES_PER_ORGANISATION, org.name)
         uid_slot = _lowest_free(self._store.execute("SELECT uid_slot FROM workspaces"), MOST_WORKSPACES, "this host")
@@ -74,7 +84,9 @@ class Workspaces:
         workspace = Workspace(
             workspace_id, org.id, name, owner_id, image, address_slot, uid_slot, "creating", time.time()
         )
+        self.require_free_name(workspace)
         self._require_active_owner(workspace)
+        self.sizes.require_quota(workspace, size)
         event = WorkspaceCreated(
             **self._directory.about(workspace, actor.name),
             owner=owner.email if owner else None,
@@ -85,7 +97,13 @@ class Workspaces:
         with self._context.journal.change([event], waits=True):
             self._require_active_owner(workspace)
             self._store.put("workspaces", workspace)
+            self.sizes.assign(workspace, size)
         return workspace
+
+    def require_free_name(self, workspace: Workspace) -> None:
+        org, name = self._directory.org_of(workspace.org_id), workspace.name
+        if self._store.value(f"SELECT 1 FROM workspaces WHERE name = ? AND org_id = ? AND {PRESENT}", name, org.id):
+            raise Conflict(f"{org.name} already has a workspace named {name}")
 
     def _require_active_owner(self, workspace: Workspace) -> None:
         owner = self._directory.owner(workspace)
@@ -93,24 +111,31 @@ class Workspaces:
             raise Forbidden(f"{owner.email} is suspended; `appliance member resume {owner.email}` lifts that")
 
     def start(self, actor: Actor, workspace: Workspace) -> Workspace:
-        with self._locks.hold(workspace.id):
+        with self.locks.hold(workspace.id):
             self._require_active_owner(workspace)
             if self._current(workspace).state != "running" or workspace.id not in self._context.survey().running:
                 event = WorkspaceStarted(**self._directory.about(workspace, actor.name))
-                with self._context.journal.change([event], waits=True):
-                    self._require_active_owner(workspace)
-                    self._set_state(workspace, "running", only_from="stopped")
+                with self._context.granting:
+                    self.sizes.require_quota(workspace._replace(state="running"), self.sizes.of(workspace))
+                    with self._context.journal.change([event], waits=True):
+                        self._require_active_owner(workspace)
+                        self._set_state(workspace, "running", only_from="stopped")
             version = self._context.publisher.publish()
             try:
-                self._converge(workspace.id)
+                self.converge(workspace.id)
             except ApplianceError as error:
                 raise type(error)(f"{workspace.name} could not be started: {error}") from error
         self._context.publisher.wait(version, drained=True)
         return self._current(workspace)
 
-    def stop(self, actor: Actor, workspace: Workspace) -> Workspace:
-        with self._locks.hold(workspace.id):
-            self.mark_stopped(actor, [self._current(workspace)], "")
+    def wake(self, actor: Actor, workspace: Workspace) -> Workspace:
+        """For whoever is about to go in, and has the right to. It waits out a stop or rollback that is under way."""
+        with self.held(workspace) as workspace:
+            return self.start(actor, workspace) if workspace.state == "stopped" else workspace
+
+    def stop(self, actor: Actor, workspace: Workspace, reason: str = "") -> Workspace:
+        with self.locks.hold(workspace.id):
+            self.mark_stopped(actor, [self._current(workspace)], reason)
             self.bring_down([workspace])
         return self._current(workspace)
 
@@ -126,18 +151,25 @@ class Workspaces:
     def bring_down(self, workspaces: list[Workspace]) -> None:
         self._context.take_effect()
         for workspace in workspaces:
-            with self._locks.hold(workspace.id):
-                self._converge(workspace.id)
+            with self.locks.hold(workspace.id):
+                self.converge(workspace.id)
 
-    def remove(self, actor: Actor, workspace: Workspace) -> None:
-        with self._locks.hold(workspace.id):
-            self._current(workspace)
+    def remove(self, actor: Actor, workspace: Workspace, keep: bool = False) -> None:
+        """With `keep`, its volume and snapshots stay for a week."""
+        with self.held(workspace) as workspace:
+            keep, now = keep and workspace.state != "creating", time.time()
+            event = WorkspaceRemoved(**self._directory.about(workspace, actor.name), kept=keep)
             # This waits, though it takes away: only a recorded delete removes a volume.
-            with self._context.journal.change(
-                [WorkspaceRemoved(**self._directory.about(workspace, actor.name))], waits=True
-            ):
+            with self._context.journal.change([event], waits=True):
                 self._set_state(workspace, "removing")
-            self._converge(workspace.id)
+                if keep:
+                    self._store.put("kept_volumes", (workspace.id, now, now + KEPT_SECONDS))
+            self.converge(workspace.id)
+
+    def resize(self, actor: Actor, workspace: Workspace, size: str | None, disk_bytes: int | None) -> None:
+        with self.held(workspace) as workspace:
+            self.sizes.resize(actor, workspace, size, disk_bytes)
+            self.converge(workspace.id)
 
     def align(self, org: Org) -> None:
         """Apply a changed profile, or changed furnishings, to the workspaces that are running."""
@@ -145,18 +177,18 @@ class Workspaces:
         for workspace in self._directory.workspaces(org):
             found = running.get(workspace.id)
             if workspace.state == "creating" or (found and found.spec_digest != self._spec(workspace).digest()):
-                with self._locks.hold(workspace.id):
-                    self._converge(workspace.id)
+                with self.locks.hold(workspace.id):
+                    self.converge(workspace.id)
 
     def reconcile(self, workspace: Workspace, found: hostd.Running | None) -> None:
         """Finish what a crash or a reboot interrupted. `found` may be stale, so it only says where to look."""
-        if workspace.state == "stopped" and not found:
+        if not found and (workspace.state == "stopped" or (workspace.state == "removed" and self._is_kept(workspace))):
             return
         if workspace.state == "running" and found and found.spec_digest == self._spec(workspace).digest():
             return
         if workspace.id in self.problems and time.monotonic() - self.problems[workspace.id][0] < RETRY_SECONDS:
             return
-        with self._locks.hold(workspace.id, wait=False) as held:
+        with self.locks.hold(workspace.id, wait=False) as held:
             if not held or self._directory.workspace_of(workspace.id) != workspace:
                 return
             lost = workspace.state == "running" and workspace.id not in self._context.survey().running
@@ -166,12 +198,16 @@ class Workspaces:
             )
             if lost and not retry:
                 self._context.journal.record([started])
-            self._converge(workspace.id)
+            self.converge(workspace.id)
             # Only the retry that succeeds, or a damaged volume would fill the record.
             if lost and retry:
                 self._context.journal.note(started)
 
-    def _converge(self, workspace_id: str) -> None:
+    def converge(self, workspace_id: str) -> None:
+        """Under the workspace's lock."""
+        for prepare in self.before_converging:
+            if (workspace := self._directory.workspace_of(workspace_id)) and workspace.state in ("running", "stopped"):
+                prepare(workspace)
         workspace = self._directory.workspace_of(workspace_id)
         try:
             if workspace is None:
@@ -201,11 +237,19 @@ class Workspaces:
             self.mark_stopped(Actor(SYSTEM), [self._current(workspace)], "its owner is suspended")
             self.bring_down([workspace])
 
+    def _is_kept(self, workspace: Workspace) -> bool:
+        return bool(self._store.value("SELECT 1 FROM kept_volumes WHERE workspace_id = ?", workspace.id))
+
     def _release(self, workspace: Workspace) -> None:
+        kept = self._is_kept(workspace)
         if workspace.state == "removing":
-            self._context.tell_hostd(hostd.RemoveWorkspace(workspace.id))
+            verb = hostd.StopWorkspace(workspace.id, briskly=True) if kept else hostd.RemoveWorkspace(workspace.id)
+            self._context.tell_hostd(verb)
             with self._store.transaction():
                 self._set_state(workspace, "removed")
+                # No right to it comes back with a kept volume.
+                for table in ("sessions", "shared_ports", "requests"):
+                    self._store.execute(f"DELETE FROM {table} WHERE workspace_id = ?", workspace.id)
                 if self._store.execute(
                     "DELETE FROM rules WHERE org_id = ? AND scope = ? RETURNING 1", workspace.org_id, workspace.id
                 ):
@@ -213,7 +257,7 @@ class Workspaces:
         elif any(self._context.publisher.health().values()):
             return
         publisher = self._context.publisher
-        if not publisher.wait(publisher.publish(), drained=True):
+        if not publisher.wait(publisher.publish(), drained=True) and not kept:
             self._store.execute("DELETE FROM workspaces WHERE id = ?", workspace.id)
 
     def docker(self, workspace: Workspace) -> hostd.Docker:
@@ -234,6 +278,7 @@ class Workspaces:
             uid_slot=workspace.uid_slot,
             image=workspace.image,
             sudo=self._context.policies.layers(org, workspace.owner_id).trait("sudo") == "yes",
+            size=hostd.Size(*self.sizes.of(workspace)[1:]),
             docker=self.docker(workspace),
             github_token=self._context.git.mounts_token(org, workspace.owner_id),
             env={name: value for each in given for name, value in each.env.items()},

@@ -113,6 +113,7 @@ class Command:
         if self._input is None:
             websocket.stream.pause()
             return
+        self._tell_attendance()
         if self._replay:
             websocket.send_binary(stream.STDOUT + self._replay[-REPLAYED_BYTES:])
         self._ready()
@@ -122,6 +123,10 @@ class Command:
             with suppress(termios.error):
                 termios.tcsetwinsize(self._terminal, (size[0], size[1] + 1))
             self._reactor.callLater(0.05, self._settle_size)
+
+    def _tell_attendance(self) -> None:
+        if self._call and not self._over:
+            self._call.send(hostd.Attended(self._websocket is not None))
 
     def _settle_size(self) -> None:
         self._obey(self._size)
@@ -228,6 +233,7 @@ class Command:
     def _left(self) -> None:
         self._websocket = None
         if self._key:
+            self._tell_attendance()
             self._resume_outputs()
         else:
             self.cut("")

@@ -82,8 +82,13 @@ def use_of(workspace_id: str) -> tuple[float, int, int]:
     return seconds, max(0, memory), int(read("pids", "current"))
 
 
-def unwritten_bytes() -> int:
-    """What workspaces have written that has not reached the pool yet."""
-    figures = dict(line.split() for line in (_folder("memory") / "memory.stat").read_text().splitlines())
+def processes(workspace_id: str) -> set[int]:
+    lists = (_folder("pids") / workspace_id).glob("**/cgroup.procs")
+    return {int(pid) for listed in lists for pid in listed.read_text().split()}
+
+
+def unwritten_bytes(workspace_id: str = "") -> int:
+    """What one workspace has written, or all have, that has not reached the pool yet."""
+    figures = dict(line.split() for line in (_folder("memory") / workspace_id / "memory.stat").read_text().splitlines())
     prefix = "file" if unified() else "total"
     return int(figures[f"{prefix}_dirty"]) + int(figures[f"{prefix}_writeback"])

@@ -21,6 +21,7 @@ _BROKERS_OWN = "that is a broker's listener, which serves the workspace alone"
 
 
 def dial(workspace: Workspace, request: Dial) -> socket.socket:
+    workspace.entries += 1
     try:
         return _dial_path(workspace, request.path) if request.path else _dial_port(workspace, request.port)
     except OSError as error:
@@ -67,6 +68,9 @@ def _dial_path(workspace: Workspace, path: str) -> socket.socket:
         raise Invalid("a socket's path starts with /")
     base, runtime = first_uid(workspace.spec), Bundle(workspace.spec.id).runtime.stat()
     with (
+        # Both ends are listed in the namespace of the one that connects, which is where activity is looked for.
+        kernel.opened(Path(f"/proc/{workspace.init.pid}/ns/net")) as network,
+        kernel.within_network(network),
         kernel.opened(Path(f"/proc/{workspace.init.pid}/root"), os.O_PATH) as root,
         kernel.as_file_user(base + workspace.image.uid, base + workspace.image.gid),
         kernel.found_below(root, path) as found,

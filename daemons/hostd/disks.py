@@ -6,6 +6,8 @@ import os
 import struct
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from appliance.errors import Unavailable
@@ -17,6 +19,7 @@ _LOOP_SET_CAPACITY, _LOOP_CONFIGURE, _LOOP_CTL_GET_FREE = 0x4C07, 0x4C0A, 0x4C82
 _AUTOCLEAR, _DIRECT_IO = 4, 16
 _SECTOR = 4096
 _XFS_GEOMETRY = 0x80705864
+_FREEZE, _THAW = 0xC0045877, 0xC0045878
 _LEAST_GROWTH = 32 << 20
 
 _attaching = threading.Lock()
@@ -74,3 +77,40 @@ def grow(path: Path, target: Path) -> None:
     with kernel.opened(Path(f"/dev/loop{os.minor(target.stat().st_dev)}")) as device:
         fcntl.ioctl(device, _LOOP_SET_CAPACITY)
     run("xfs_growfs", target)
+
+
+@contextmanager
+def unmounted(path: Path) -> Iterator[None]:
+    """Waits until the file's last mount has been written out, and keeps the next one off."""
+    with kernel.opened(path) as backing:
+        claim(backing, path)
+        yield
+
+
+@contextmanager
+def frozen(target: Path) -> Iterator[None]:
+    """Its file is whole and still, and its writers wait. It must be a mount point, or what lies beneath is frozen."""
+    # Most of the writing is done first, while nobody has to wait for it.
+    kernel.sync_filesystem(target)
+    try:
+        with kernel.opened(target) as root:
+            fcntl.ioctl(root, _FREEZE)
+        yield
+    finally:
+        thaw(target)
+
+
+def thaw(target: Path) -> None:
+    """A freeze outlives the process that asked for it."""
+    if target.is_mount():
+        with kernel.opened(target) as root:
+            try:
+                fcntl.ioctl(root, _THAW)
+            except OSError as error:
+                if error.errno != errno.EINVAL:
+                    raise
+
+
+def written_bytes(target: Path) -> int:
+    """Since it was mounted."""
+    return 512 * int(Path(f"/sys/block/loop{os.minor(target.stat().st_dev)}/stat").read_text().split()[6])

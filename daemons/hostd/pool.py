@@ -4,15 +4,18 @@ import fcntl
 import os
 import shutil
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 from appliance import paths
 from appliance.config import GIB, HostConfig
 from appliance.errors import Unavailable
 from appliance.files import sync_directory
+from appliance.names import checked_id
 from daemons.hostd import disks, kernel
 
 VOLUMES = paths.POOL / "volumes"
+SNAPSHOTS = paths.POOL / "snapshots"
 TEMPLATES = paths.POOL / "templates"
 _OWN_POOL = paths.STATE / "pool.own"
 """Marks that the operator gave the pool, so that a blank one is never made while theirs is not mounted."""
@@ -20,7 +23,25 @@ _FICLONE = 0x40049409
 
 
 def volume_path(workspace_id: str) -> Path:
-    return VOLUMES / f"{workspace_id}.img"
+    return VOLUMES / f"{checked_id(workspace_id)}.img"
+
+
+def snapshots_folder(workspace_id: str) -> Path:
+    return SNAPSHOTS / checked_id(workspace_id)
+
+
+def clone(source: Path, target: Path) -> None:
+    """The two share all their blocks. After a crash the target is what it was, or the whole clone."""
+    draft = target.with_suffix(".new")
+    with kernel.opened(source) as original, kernel.opened(draft, os.O_RDWR | os.O_CREAT | os.O_TRUNC) as copy:
+        try:
+            fcntl.ioctl(copy, _FICLONE, original)
+        except OSError as error:
+            draft.unlink()
+            raise Unavailable(f"cannot clone in {paths.POOL} ({error.strerror}); it needs XFS with reflink") from error
+        os.fsync(copy)
+    draft.replace(target)
+    sync_directory(target.parent)
 
 
 class Pool:
@@ -46,7 +67,7 @@ class Pool:
                 # No `discard`: it would punch the preallocated space out of the file.
                 disks.mount(paths.POOL_FILE, paths.POOL, "nouuid")
             paths.POOL.chmod(0o700)
-            for folder in (VOLUMES, TEMPLATES):
+            for folder in (VOLUMES, SNAPSHOTS, TEMPLATES):
                 folder.mkdir(exist_ok=True)
             if not self._template.exists():
                 _make_image(self._template, self._volume_bytes, preallocate=False)
@@ -77,25 +98,18 @@ class Pool:
         if free < needed:
             raise Unavailable(
                 f"the storage pool has only {free / GIB:.1f} GB free, too little to {action}; "
-                "remove a workspace, or raise storage.pool_size in the inventory and run `appliance install`"
+                "free some with `appliance ws purge`, or raise storage.pool_size and run `appliance install`"
             )
 
-    def create_volume(self, workspace_id: str) -> None:
+    def create_volume(self, workspace_id: str, size: int) -> None:
         path = volume_path(workspace_id)
         if path.exists():
             return
         self.require_free(2 * self.reserve(), "create a workspace")
-        draft = path.with_suffix(".new")
-        with kernel.opened(self._template) as template, kernel.opened(draft, os.O_RDWR | os.O_CREAT) as clone:
-            try:
-                fcntl.ioctl(clone, _FICLONE, template)
-            except OSError as error:
-                raise Unavailable(
-                    f"cannot clone in {paths.POOL} ({error.strerror}); it needs XFS with reflink"
-                ) from error
-            os.fsync(clone)
-        draft.replace(path)
-        sync_directory(VOLUMES)
+        if size == self._volume_bytes:
+            clone(self._template, path)
+        else:
+            _make_image(path, size, preallocate=False)
 
     def mount_volume(self, workspace_id: str, target: Path) -> None:
         path = volume_path(workspace_id)
@@ -106,12 +120,25 @@ class Pool:
             disks.mount(path, target, "nouuid,discard")
         except OSError as error:
             raise Unavailable(f"its volume does not mount ({error.strerror}); try `xfs_repair {path}`") from error
-        if path.stat().st_size < self._volume_bytes:
-            os.truncate(path, self._volume_bytes)
+
+    def grow_volume(self, workspace_id: str, target: Path, size: int) -> None:
+        path = volume_path(workspace_id)
+        if path.stat().st_size < size:
+            # The length must be on disk before the filesystem inside counts on it.
+            with kernel.opened(path, os.O_RDWR) as file:
+                os.ftruncate(file, size)
+                os.fsync(file)
         disks.grow(path, target)
+
+    def weigh(self, workspace_ids: list[str]) -> dict[str, int]:
+        present = {*workspace_ids} & {*self.volumes()}
+        return {workspace_id: volume_path(workspace_id).stat().st_blocks * 512 for workspace_id in present}
 
     def remove_volume(self, workspace_id: str) -> None:
         path = volume_path(workspace_id)
+        with suppress(FileNotFoundError):
+            shutil.rmtree(snapshots_folder(workspace_id))
+            sync_directory(SNAPSHOTS)
         path.with_suffix(".new").unlink(missing_ok=True)
         path.unlink(missing_ok=True)
         sync_directory(VOLUMES)

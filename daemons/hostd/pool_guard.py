@@ -8,9 +8,9 @@ from contextlib import suppress
 from appliance.audit.events import WorkspacePaused, WorkspaceResumed
 from appliance.config import GIB
 from daemons.common.notes import Notes
-from daemons.hostd import cgroups, runc
+from daemons.hostd import cgroups, disks, runc
 from daemons.hostd.bundle import Bundle
-from daemons.hostd.pool import Pool, volume_path
+from daemons.hostd.pool import Pool, snapshots_folder, volume_path
 from daemons.hostd.workspaces import Workspace, Workspaces
 
 CHECK_SECONDS = 0.1
@@ -23,12 +23,22 @@ def to_pause(growth: dict[str, int], spent: dict[str, int], headroom: int, reser
     return [workspace_id for workspace_id, grown in growth.items() if grown and spent[workspace_id] > tolerated]
 
 
+def _measures(workspace_id: str) -> tuple[int, ...]:
+    """A volume's own count shows new files at once; its file's shows writes into space set aside earlier."""
+    volume = Bundle(workspace_id).volume
+    sizes = shutil.disk_usage(volume).used, volume_path(workspace_id).stat().st_blocks * 512
+    if not snapshots_folder(workspace_id).exists():
+        return sizes
+    # Neither shows a block that is written over, which takes new space while a snapshot holds the old one.
+    return *sizes, disks.written_bytes(volume) + cgroups.unwritten_bytes(workspace_id)
+
+
 class PoolGuard:
     def __init__(self, pool: Pool, workspaces: Workspaces, notes: Notes) -> None:
         self._pool = pool
         self._workspaces = workspaces
         self._notes = notes
-        self._sizes: dict[str, tuple[int, int]] = {}
+        self._sizes: dict[str, tuple[int, ...]] = {}
         self._spent: Counter[str] = Counter()
         """What each has written since the pool fell below its reserve."""
 
@@ -55,15 +65,13 @@ class PoolGuard:
             self._spent[workspace_id] = min(self._spent[workspace_id], reserve // 8 - reserve // 64)
 
     def _growth(self, workspace_ids: list[str]) -> dict[str, int]:
-        """A volume's own count shows new files at once; its file's shows writes into space set aside earlier."""
         before, self._sizes = self._sizes, {}
         for workspace_id in workspace_ids:
             with suppress(OSError):
-                used = shutil.disk_usage(Bundle(workspace_id).volume).used
-                self._sizes[workspace_id] = (used, volume_path(workspace_id).stat().st_blocks * 512)
+                self._sizes[workspace_id] = _measures(workspace_id)
         return {
-            workspace_id: max(0, used - before[workspace_id][0], allocated - before[workspace_id][1])
-            for workspace_id, (used, allocated) in self._sizes.items()
+            workspace_id: max(0, *(now - then for now, then in zip(sizes, before[workspace_id], strict=False)))
+            for workspace_id, sizes in self._sizes.items()
             if workspace_id in before
         }
 

@@ -25,7 +25,7 @@ from appliance.wire.codec import Channel, Message, closing_all, decoder_for
 from appliance.wire.policy import BROKERS, ENFORCERS
 from daemons.common.notes import Notes
 from daemons.common.process import peer_name, uid_of
-from daemons.hostd import cgroups, dialling, images
+from daemons.hostd import activity, cgroups, dialling, images
 from daemons.hostd.bundle import Bundle, first_uid_of
 from daemons.hostd.credentials import CredentialStore
 from daemons.hostd.door import Door
@@ -36,7 +36,8 @@ from daemons.hostd.pool import Pool, volume_path
 from daemons.hostd.processes import kill_daemon
 from daemons.hostd.sessions import run_session
 from daemons.hostd.signing import Notary, record_rotation
-from daemons.hostd.workspaces import Workspaces
+from daemons.hostd.snapshots import Snapshots
+from daemons.hostd.workspaces import BRIEF_GRACE_SECONDS, GRACE_SECONDS, Workspaces
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ PERMITTED: dict[str | None, set[type[Message]]] = {
     "control": {
         wire.Survey, wire.EnsureNetwork, wire.RemoveNetwork, wire.StartWorkspace, wire.StopWorkspace,
         wire.ReadHostKey, wire.SealImage, wire.ReadImage, wire.RemoveImage,
+        wire.TakeSnapshot, wire.RemoveSnapshot, wire.SwitchVolume, wire.WeighVolumes, wire.ObserveActivity,
         wire.RemoveWorkspace, wire.Exec, wire.SetCredential, wire.ListCredentials, wire.RemoveCredential,
         wire.KillDaemon, wire.ListDrops, wire.StageApp, wire.RemoveApp, wire.Dial, wire.Gauge, wire.ReadAuthority,
     },
@@ -120,8 +122,14 @@ class Hostd:
             case wire.StartWorkspace(spec, create):
                 self.networks.ensure(spec.org.id)
                 return wire.Done(self.workspaces.start(spec, create))
-            case wire.StopWorkspace(workspace_id):
-                self.workspaces.stop(workspace_id)
+            case wire.StopWorkspace(workspace_id, briskly):
+                self.workspaces.stop(workspace_id, BRIEF_GRACE_SECONDS if briskly else GRACE_SECONDS)
+            case wire.TakeSnapshot() | wire.RemoveSnapshot() | wire.SwitchVolume():
+                return Snapshots(self.pool, self.workspaces).perform(verb)
+            case wire.WeighVolumes(workspace_ids):
+                return wire.Weights(self.pool.weigh(workspace_ids))
+            case wire.ObserveActivity(workspace_ids):
+                return activity.observe(self.workspaces, workspace_ids)
             case wire.RemoveWorkspace(workspace_id):
                 self.workspaces.remove(workspace_id)
             case wire.SealImage(workspace_id, uid_slot, digest, image):

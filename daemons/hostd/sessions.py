@@ -14,7 +14,7 @@ from appliance.audit.events import CommandEnded, CommandStarted
 from appliance.errors import Conflict, Forbidden, Invalid, Unavailable
 from appliance.wire import audit
 from appliance.wire.codec import Channel
-from appliance.wire.hostd import Done, Exec, Exited, Signal
+from appliance.wire.hostd import Attended, Done, Exec, Exited, Signal
 from daemons.common.notes import Notes
 from daemons.hostd import oci, runc
 from daemons.hostd.bundle import environment, first_uid
@@ -54,7 +54,7 @@ def _start(workspace: Workspace, request: Exec, command: list[str], closing: Exi
     return runc.execute(spec.id, process, [inner for inner, _ in pipes]), [outer for _, outer in pipes]
 
 
-def _follow(channel: Channel, pid: int, spare_background: bool) -> int:
+def _follow(channel: Channel, pid: int, spare_background: bool, unattended: set[int]) -> int:
     """Pass on the caller's signals until the command ends. A caller that goes away hangs it up."""
     handle = os.pidfd_open(pid)
     poller = select.poll()
@@ -67,16 +67,20 @@ def _follow(channel: Channel, pid: int, spare_background: bool) -> int:
         except OSError:
             poller.unregister(channel.connection)
             message, send = Signal(signal.SIGHUP), os.kill if spare_background else os.killpg
+        if isinstance(message, Attended):
+            (unattended.discard if message.attended else unattended.add)(pid)
         if isinstance(message, Signal) and message.number in signal.valid_signals():
             with suppress(ProcessLookupError):
                 send(pid, message.number)
     os.close(handle)
+    unattended.discard(pid)
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     return 128 - status if status < 0 else status
 
 
 def run_session(channel: Channel, workspace: Workspace, request: Exec, notes: Notes) -> Exited:
     _check(request)
+    workspace.entries += 1
     if workspace.paused:
         raise Conflict("the workspace is paused because the storage pool is nearly full; see `appliance status`")
     if workspace.image.uid == 0 and not workspace.spec.sudo:
@@ -97,6 +101,6 @@ def run_session(channel: Channel, workspace: Workspace, request: Exec, notes: No
             return Exited(status, str(error).rpartition("unable to start container process: ")[2])
         with suppress(OSError):
             channel.send(Done(), streams)
-    status = _follow(channel, pid, request.spare_background)
+    status = _follow(channel, pid, request.spare_background, workspace.unattended)
     notes.add(CommandEnded(**identity, status=status))
     return Exited(status)

@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from appliance.policy.settings import SETTINGS
 from appliance.wire import audit
 from appliance.wire.hostd import WorkspaceSpec
 from daemons.common.threads import KeyedLocks
-from daemons.hostd import cgroups, docker, kernel, links, networks, oci, runc
+from daemons.hostd import cgroups, disks, docker, kernel, links, networks, oci, runc
 from daemons.hostd.bundle import Bundle, first_uid, read_image
 from daemons.hostd.listeners import HandOver, open_broker_listeners
 from daemons.hostd.pool import Pool
@@ -30,7 +30,7 @@ from daemons.hostd.programs import run
 log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 5
-REVOKED_GRACE_SECONDS = 1
+BRIEF_GRACE_SECONDS = 1
 _SHARES_OF_KERNEL_COUNTS = 4
 
 
@@ -40,6 +40,9 @@ class Workspace:
     image: Image
     init: Incarnation
     paused: bool = False
+    entries: int = field(default_factory=time.monotonic_ns)
+    """Counts commands and connections, from a number that no earlier start had."""
+    unattended: set[int] = field(default_factory=set)
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -64,6 +67,8 @@ class Workspaces:
         """Take over what an earlier hostd left running, and clear away what it left half done."""
         for folder in paths.WORKSPACES.iterdir():
             bundle = Bundle(folder.name)
+            with suppress(OSError):
+                disks.thaw(bundle.volume)
             try:
                 spec = bundle.saved_spec()
                 init = msgspec.json.decode(bundle.init_file.read_bytes(), type=Incarnation)
@@ -100,13 +105,15 @@ class Workspaces:
             if workspace and workspace.init.alive() and not _must_restart(spec):
                 if workspace.spec.sudo != spec.sudo:
                     _permit_sudo(workspace, spec.sudo)
+                if workspace.spec.size != spec.size:
+                    self._pool.grow_volume(spec.id, Bundle(spec.id).volume, spec.size.disk_bytes)
                 Bundle(spec.id).show(spec.files, instead_of=workspace.spec.files)
                 if not spec.github_token:
                     Bundle(spec.id).show_tokens({})
                 workspace.spec = spec
                 Bundle(spec.id).save_spec(spec)
                 return False
-            self.stop(spec.id, REVOKED_GRACE_SECONDS)
+            self.stop(spec.id, BRIEF_GRACE_SECONDS)
             try:
                 self._running[spec.id] = self._boot(spec, create)
             except BaseException:
@@ -119,14 +126,16 @@ class Workspaces:
         image, bundle = read_image(spec.image), Bundle(spec.id)
         cgroups.limit_all_workspaces()
         if create:
-            self._pool.create_volume(spec.id)
+            self._pool.create_volume(spec.id, spec.size.disk_bytes)
         if spec.docker == "privileged":
             audit.record(PrivilegedStart(**_identity(spec), owner=spec.owner))
         bundle.make(spec)
         self._pool.mount_volume(spec.id, bundle.volume)
+        self._pool.grow_volume(spec.id, bundle.volume, spec.size.disk_bytes)
         bundle.furnish_volume(spec, image)
         bundle.mount_root(spec)
-        container = oci.container(spec, bundle, image, self._limits)
+        limits = msgspec.structs.replace(self._limits, **msgspec.structs.asdict(spec.size))
+        container = oci.container(spec, bundle, image, limits)
         docker.before_start(container, spec, bundle, image)
         pid = runc.start(spec.id, bundle.folder, container)
         workspace = Workspace(spec, image, Incarnation.of(pid))

@@ -52,6 +52,7 @@ class Desk:
         return {
             "git": {wire.ListModelsUsed: self.models_used},
             "control": {
+                wire.ListModelsUsed: self.models_used,
                 wire.TryKey: self.try_key,
                 wire.KeyChanged: self.key_changed,
                 wire.ListPriceLists: self.price_lists,

@@ -5,6 +5,8 @@ import shlex
 import time
 from itertools import count
 
+from appliance.paths import OPERATOR_SOCKET
+
 _numbers = count(1)
 
 
@@ -63,9 +65,9 @@ class Org:
         return self.lab.run(f"nsenter --net=/run/appliance/networks/{self.id} sh -ec {shlex.quote(command)}")
 
     def remove(self):
-        for workspace in self.json("ws list"):
-            self.cli(f"ws rm {workspace['name']} --yes")
-        self.lab.run(f"appliance org rm {self.name}")
+        api = f"curl -sS --fail-with-body --unix-socket {OPERATOR_SOCKET} -X DELETE http://api/v1/orgs/{self.name}"
+        purges = [f"{api}/workspaces/{workspace['name']}?purge=true" for workspace in self.json("ws list")]
+        self.lab.run(" && ".join([*purges, api]))
 
 
 class Workspace:

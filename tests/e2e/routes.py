@@ -21,7 +21,7 @@ EVERYONE = PEOPLE | READING | ATTACHING | {"nobody"}
 TARGET = "target@routes.test"
 IN_PATHS = {
     "name": "mine", "email": TARGET, "port": 3000, "right": "operator", "key": "gate.force", "host": "ghe.lab.test",
-    "via": "none", "computer": "none", "edition": "any", "file": "console.css",
+    "via": "none", "label": "mark", "computer": "none", "edition": "any", "file": "console.css",
 }  # fmt: skip
 O, W = "/v1/orgs/{org}", "/v1/orgs/{org}/workspaces/{name}"  # noqa: E741
 C = "/v1/computers/{computer}"
@@ -48,6 +48,7 @@ _RULE, _GATE_RULE, _REPO = {"hosts": "routes.test"}, {"kind": "path", "name": "x
 _ENDPOINT = {"url": "https://keyless-models.lab.test/v1"}
 _ENROLMENT = {"secret": "none", "name": "any", "public_key": "0" * 64, "system": "any", "version": "1"}
 _SPARE, _NO_LINK = {"name": "spare"}, {"secret": "none"}
+_MARK, _REMOVING = {"label": "mark"}, ("DELETE", W, None)
 
 API = {
     **_each(EVERYONE, "GET /v1/ca.crt", "GET /v1/openapi.json"),
@@ -85,6 +86,21 @@ API = {
     f"DELETE {W}": Case(
         ADMINS | OWNER, paths=_SPARE, before=("POST", f"{O}/workspaces", _SPARE | {"owner": "owner@routes.test"})
     ),
+    f"GET {W}/snapshots": Case(OVERSEERS | OWNER | READING),
+    f"POST {W}/snapshots": Case(ADMINS | OWNER, _MARK, before=("DELETE", f"{W}/snapshots/mark", None)),
+    **_each(
+        ADMINS | OWNER,
+        f"POST {W}/snapshots/{{label}}/rollback",
+        f"DELETE {W}/snapshots/{{label}}",
+        before=("POST", f"{W}/snapshots", _MARK),
+    ),
+    **_each(ADMINS | OWNER, f"POST {W}/update", f"POST {W}/unpushed"),
+    f"PUT {W}/size": Case(ADMINS | OWNER, {"size": "default"}),
+    **_each(ORG | READING, f"GET {O}/removed-workspaces", f"GET {O}/sizes", f"GET {O}/quotas"),
+    f"POST {O}/removed-workspaces/{{name}}/restore": Case(ADMINS | OWNER, paths=_SPARE, before=_REMOVING),
+    f"DELETE {O}/removed-workspaces/{{name}}": Case(ADMINS, paths={"name": "none"}, status=404),
+    f"PUT {O}/sizes/{{name}}": Case(ADMINS, {"cpus": 1}),
+    f"DELETE {O}/sizes/{{name}}": Case(ADMINS, before=("PUT", f"{O}/sizes/mine", {})),
     f"POST {W}/exec": Case(OWNER, {"command": ["true"]}),
     f"GET {W}/stream": Case(OWNER, websocket=True),
     f"POST {W}/attach-tokens": Case(OWNER),
@@ -156,7 +172,7 @@ PAGES = {
     **_each(
         ORG | READING, *(f"GET {P}/{page}" for page in ("workspaces", "approvals", "repositories", "usage", "boundary"))
     ),
-    **_each(ORG | READING, *(f"GET {P}/policy{page}" for page in ("", "/gate", "/models", "/egress"))),
+    **_each(ORG | READING, *(f"GET {P}/policy{page}" for page in ("", "/gate", "/models", "/egress", "/sizes"))),
     **_each(OVERSEERS | OWNER | READING, f"GET {P}/workspaces/{{name}}", f"GET {P}/approvals/{{request_id}}"),
     f"GET {P}/workspaces/{{name}}/terminal": Case(OWNER),
     **_each(OVERSEERS | READING, f"GET {P}/credentials", f"GET {P}/members", f"GET {P}/members/{{email}}"),

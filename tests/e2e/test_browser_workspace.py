@@ -69,15 +69,26 @@ def test_from_signing_in_to_a_terminal_that_resizes_and_outlives_a_reload(browse
     expect(page.get_by_role("alert")).to_contain_text("status 3")
 
     page.get_by_role("link", name="fresh").click()
+    desk.org.lab.run(f"appliance ws exec fresh --org {desk.org.name} -- sh -c 'git init -q app; touch app/new'")
+    press(page, "Take a snapshot")
+    answer(page, "Take it", {"Label": "mark"})
+    press(page, "Roll back")
+    answer(page, "Roll back")
+    expect(page.locator("#snapshots")).to_contain_text("before-rollback-1")
     press(page, "Stop")
     expect(page.get_by_role("heading", level=1)).to_have_text("fresh stopped")
     press(page, "Remove")
+    expect(page.locator("#confirm")).to_contain_text("unpushed work in /home/dev/app (1 uncommitted file)")
     answer(page, "Cancel")
     assert "fresh" in desk.org.cli("ws list").stdout
     press(page, "Remove")
     answer(page, "Remove")
     page.wait_for_url("**/workspaces")
     assert "fresh" not in desk.org.cli("ws list").stdout
+    press(page, "Restore")
+    page.get_by_role("row", name="fresh stopped").get_by_role("link", name="Terminal").click()
+    type_line(page, "ls app/n*")
+    expect(screen(page)).to_contain_text("app/new")
 
 
 def test_a_terminal_reconnects_by_itself(lab, browser, desk):

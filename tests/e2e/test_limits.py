@@ -74,6 +74,21 @@ def test_as_the_pool_fills_creates_are_refused_and_the_heaviest_writer_is_paused
     org.event("workspace.resume", workspace=workspace.name)
 
 
+def test_writing_over_what_a_snapshot_holds_counts_as_filling_the_pool(lab, org, workspace):
+    workspace.run("head -c 300M /dev/zero >~/fill")
+    org.cli(f"ws snapshot {workspace.name} full")
+    ballast, free = "/var/lib/appliance/pool/ballast", json.loads(lab.run("appliance status --json").stdout)
+    lab.run(f"fallocate -l {free['pool_free_bytes'] - (500 << 20)} {ballast}")
+    try:
+        assert "ws purge" in org.cli(f"ws snapshot {workspace.name} more", check=False).stderr
+        rewrite = "dd if=/dev/zero of=fill bs=1M count=30 seek=$n conv=notrunc,fsync status=none"
+        writer = workspace.spawn(f"sleep 1; for n in $(seq 0 30 270); do {rewrite} || exit; sleep 0.1; done; echo done")
+        org.event("workspace.pause", workspace=workspace.name)
+    finally:
+        lab.run(f"rm {ballast}")
+    assert writer.communicate(timeout=60)[0] == b"done\n"
+
+
 @pytest.mark.parametrize(
     ("controller", "files"), [("memory", "memory.max memory.limit_in_bytes"), ("pids", "pids.max")]
 )

@@ -69,7 +69,7 @@ def test_what_a_removed_workspace_left_queued_is_never_charged_to_its_successor(
     supervise(lab, "stop", "egress")
     try:
         first.run("curl -s -m 1 http://unlisted.test/left-behind", check=False)
-        org.cli(f"ws rm {first.name} --yes")
+        org.cli(f"ws rm {first.name} --purge --yes")
         second = org.workspace()
         org.cli(f"egress allow unlisted.test --ws {second.name}")
     finally:
@@ -140,14 +140,14 @@ def test_the_slow_safeguards(lab, org, workspace):
 @pytest.mark.parametrize("daemon", ["hostd", "control"])
 def test_a_kill_at_any_moment_of_a_create_or_remove_leaves_nothing_half_done(lab, org, daemon):
     for step in range(12):
-        work = f"appliance ws create w --org {org.name}; appliance ws rm w --yes --org {org.name}"
+        work = f"appliance ws create w --org {org.name}; appliance ws rm w --purge --yes --org {org.name}"
         lab.run(f"({work}) & sleep 0.{8 + 4 * step:02}; kill -KILL {daemon_pid(lab, daemon)}; wait")
         lab.wait_until_healthy()
         for row in eventually(
             lambda: all(row["state"] == "running" for row in org.json("ws list")) and [org.json("ws list")], 30
         )[0]:
             lab.run(f"appliance ws exec {row['name']} --org {org.name} -- curl -f https://allowed.test/hello")
-            org.cli(f"ws rm {row['name']} --yes")
+            org.cli(f"ws rm {row['name']} --purge --yes")
         eventually(
             lambda: (
                 not lab.run(

@@ -97,7 +97,6 @@ def test_everything_written_survives_a_stop_and_a_start(org, workspace):
     )
     org.cli(f"ws stop {workspace.name}")
     assert org.json("ws list")[0]["state"] == "stopped"
-    assert "appliance ws start" in workspace.run("true", check=False).stderr
     org.cli(f"ws start {workspace.name}")
     assert workspace.run("cat ~/f /tmp/f /usr/f ~/g; test ! -e /usr/bin/tmux").stdout.split() == [
         "home",
@@ -120,7 +119,7 @@ def test_a_new_workspace_inherits_nothing_from_a_removed_one_of_the_same_name_an
     tracked = f"grep 'src={first.address} ' /proc/net/nf_conntrack || true"
     assert org.in_network(tracked).stdout != ""
 
-    org.cli("ws rm twin --yes")
+    org.cli("ws rm twin --purge --yes")
     assert download.wait(5) != 0
     assert org.in_network(tracked).stdout == ""
     assert lab.run(f"find /run/appliance /var/lib/appliance/pool /sys/fs/cgroup -name '*{first.id}*'").stdout == ""

@@ -67,7 +67,9 @@ class WorkspaceStopped(Event, kw_only=True, tag="workspace.stop"):
 
 
 class WorkspaceRemoved(Event, kw_only=True, tag="workspace.remove"):
-    """A workspace was removed, with its volume."""
+    """A workspace was removed. Its volume went with it, unless it is `kept` for a week."""
+
+    kept: bool = False
 
 
 class WorkspacePaused(Event, kw_only=True, tag="workspace.pause"):
@@ -237,6 +239,8 @@ SYNCED_BEFORE_REPLY = of_types(
     "policy.",
     "approval.",
     "workspace.remove",
+    "workspace.purge",
+    "workspace.discard",
     "git.push",
     "computer.code",
     "computer.enrol",

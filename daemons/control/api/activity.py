@@ -38,17 +38,17 @@ def list_resources(
     app: App, caller: SignedIn, org: OrgName, workspace: Annotated[list[str], Query(max_length=MOST_GAUGED)]
 ) -> list[ResourceView]:
     """What the named workspaces use. Those that are not running are left out."""
-    names = {found.id: found.name for name in workspace for found in [visible_workspace(app, caller, org, name)]}
-    limits = app.context.config.limits
+    names = {found.id: found for name in workspace for found in [visible_workspace(app, caller, org, name)]}
     return [
         ResourceView(
-            workspace=names[workspace_id],
-            cpus=Use(used=cpus, limit=limits.cpus),
-            memory_bytes=Use(used=reading.memory_bytes, limit=limits.memory_bytes),
-            disk_bytes=Use(used=reading.disk_bytes, limit=limits.disk_bytes),
-            processes=Use(used=reading.processes, limit=limits.processes),
+            workspace=names[workspace_id].name,
+            cpus=Use(used=cpus, limit=size.cpus),
+            memory_bytes=Use(used=reading.memory_bytes, limit=size.memory_bytes),
+            disk_bytes=Use(used=reading.disk_bytes, limit=size.disk_bytes),
+            processes=Use(used=reading.processes, limit=app.context.config.limits.processes),
         )
         for workspace_id, (reading, cpus) in app.gauges.read(list(names)).items()
+        for size in [app.workspaces.sizes.of(names[workspace_id])]
     ]
 
 

@@ -30,10 +30,12 @@ from daemons.control.api import (
     operators,
     people,
     policy,
+    quotas,
     record,
     repos,
     signing_in,
     sso,
+    volumes,
     workspaces,
 )
 from daemons.control.api.common import Needs
@@ -54,6 +56,8 @@ ROUTERS: list[tuple[str, APIRouter]] = [
     ("/v1", record.host_router),
     ("/v1/orgs", workspaces.router),
     ("/v1/orgs", activity.router),
+    ("/v1/orgs", volumes.router),
+    ("/v1/orgs", quotas.router),
     ("/v1/orgs", entrances.router),
     ("/v1/orgs", files.router),
     ("/v1/orgs", people.router),

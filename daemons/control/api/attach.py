@@ -63,7 +63,4 @@ def create_attach_token(
 def open_tunnel(app: App, caller: Attacher, arrival: Arrived, org: OrgName, name: str) -> Response:
     """A WebSocket whose binary frames carry SSH. A stopped workspace is started."""
     workspace = app.context.directory.workspace(org, name)
-    if arrival.upgrade and workspace.state == "stopped":
-        _require_right(app, caller, workspace)
-        workspace = app.workspaces.start(caller, workspace)
     return handed_over(app, caller, arrival, workspace, "attach")

@@ -25,13 +25,21 @@ router = APIRouter(tags=["workspaces"])
 LARGEST_OUTPUT = 16 << 20
 CLONE_SECONDS = 3600
 # Apart from the other routes' threads, so that slow commands cannot keep a revocation waiting.
-_COMMAND_THREADS = CapacityLimiter(512)
+COMMAND_THREADS = CapacityLimiter(512)
 
 
 class NewWorkspace(Body):
     name: str
     owner: str | None = None
     repo: str | None = Field(None, description="Cloned into the home folder.", examples=["acme/app"])
+    size: str | None = Field(None, description="One of the organisation's sizes.")
+
+
+class SizeView(BaseModel):
+    name: str
+    cpus: float
+    memory_bytes: int
+    disk_bytes: int
 
 
 class WorkspaceView(BaseModel):
@@ -44,6 +52,7 @@ class WorkspaceView(BaseModel):
     address: str
     image: str
     docker: hostd.Docker
+    size: SizeView
     created: datetime
 
 
@@ -62,7 +71,7 @@ class CommandResult(BaseModel):
     stderr: str
 
 
-def _view(app: App, workspace: Workspace, running: dict[str, hostd.Running] | None = None) -> WorkspaceView:
+def view(app: App, workspace: Workspace, running: dict[str, hostd.Running] | None = None) -> WorkspaceView:
     directory = app.context.directory
     return _described(app, directory.org_of(workspace.org_id), directory.owner(workspace), workspace, running)
 
@@ -84,6 +93,7 @@ def _described(
         address=workspace_address(workspace.address_slot),
         image=workspace.image,
         docker=app.workspaces.docker(workspace),
+        size=SizeView(**app.workspaces.sizes.of(workspace)._asdict()),
         created=moment(workspace.created),
     )
 
@@ -109,21 +119,21 @@ def list_workspaces(app: App, caller: SignedIn, org: OrgName) -> list[WorkspaceV
 @router.post("/{org}/workspaces", status_code=201)
 async def create_workspace(app: App, caller: Worker, org: OrgName, body: NewWorkspace) -> WorkspaceView:
     """Returns once the workspace can run a command. If the repository cannot be cloned, there is no workspace."""
-    return await to_thread.run_sync(_create, app, caller, org, body, limiter=_COMMAND_THREADS if body.repo else None)
+    return await to_thread.run_sync(_create, app, caller, org, body, limiter=COMMAND_THREADS if body.repo else None)
 
 
 def _create(app: App, caller: Caller, org: str, body: NewWorkspace) -> WorkspaceView:
     caller, name = app.context.accounts.afresh(caller), parse_name(body.name, "workspace")
     repository = None if body.repo is None else parse_repository(body.repo)
     found, owner = _home(app, caller, org, body.owner)
-    workspace = app.workspaces.create(caller, found, name, owner)
+    workspace = app.workspaces.create(caller, found, name, owner, size=body.size)
     try:
         if repository:
             _clone(caller, workspace, repository)
     except ApplianceError as error:
         app.workspaces.remove(caller, workspace)
         raise Conflict(f"{name} was not created, because {error}") from error
-    return _view(app, workspace)
+    return view(app, workspace)
 
 
 def _home(app: App, caller: Caller, org: str, email: str | None) -> tuple[Org, Member | None]:
@@ -148,22 +158,25 @@ def _clone(caller: Actor, workspace: Workspace, repository: Repository) -> None:
 
 @router.get("/{org}/workspaces/{name}")
 def show_workspace(app: App, caller: SignedIn, org: OrgName, name: str) -> WorkspaceView:
-    return _view(app, visible_workspace(app, caller, org, name), _running(app))
+    return view(app, visible_workspace(app, caller, org, name), _running(app))
 
 
 @router.post("/{org}/workspaces/{name}/start")
 def start_workspace(app: App, caller: Worker, org: OrgName, name: str) -> WorkspaceView:
-    return _view(app, app.workspaces.start(caller, visible_workspace(app, caller, org, name)))
+    return view(app, app.workspaces.start(caller, visible_workspace(app, caller, org, name)))
 
 
 @router.post("/{org}/workspaces/{name}/stop")
 def stop_workspace(app: App, caller: Worker, org: OrgName, name: str) -> WorkspaceView:
-    return _view(app, app.workspaces.stop(caller, visible_workspace(app, caller, org, name)))
+    return view(app, app.workspaces.stop(caller, visible_workspace(app, caller, org, name)))
 
 
 @router.delete("/{org}/workspaces/{name}", status_code=204)
-def remove_workspace(app: App, caller: Worker, org: OrgName, name: str) -> None:
-    app.workspaces.remove(caller, visible_workspace(app, caller, org, name))
+def remove_workspace(app: App, caller: Worker, org: OrgName, name: str, purge: bool = False) -> None:
+    """Its volume and snapshots are kept for a week, unless an admin purges them."""
+    if purge and not caller.administers:
+        raise Forbidden("only an admin can purge a workspace; without that, it is removed and kept for a week")
+    app.workspaces.remove(caller, visible_workspace(app, caller, org, name), keep=not purge)
 
 
 @router.post("/{org}/workspaces/{name}/exec")
@@ -174,10 +187,12 @@ async def run_command(app: App, caller: Worker, org: OrgName, name: str, body: N
         workspace = visible_workspace(app, caller, org, name)
         if caller.session:
             app.entrances.enter(caller, workspace, "stream")
+        else:
+            app.workspaces.wake(caller, workspace)
         request = hostd.Exec(workspace.id, caller.name, body.command, body.env)
         return _capture(request, body, lambda: app.entrances.require_still(caller, workspace, "stream"))
 
-    return await to_thread.run_sync(run, limiter=_COMMAND_THREADS)
+    return await to_thread.run_sync(run, limiter=COMMAND_THREADS)
 
 
 def _capture(request: hostd.Exec, body: NewCommand, still: Callable[[], None] | None = None) -> CommandResult:

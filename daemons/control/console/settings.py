@@ -14,6 +14,12 @@ _WORDS = {
     "docker": ("Docker", "`rootless` keeps every guarantee. Only an operator can choose `privileged`, which does not."),
     "computers.granted": ("Computers granted", "Whether the operator lets this organisation turn computers on."),
     "computers.enabled": ("Members' computers", "Git and models from members' own computers, under `appliance run`."),
+    "idle_minutes": ("Idle stop", "Minutes without use after which a workspace stops, or `none`."),
+    "quota.workspaces": ("Workspaces", "How many there may be, or `none`."),
+    "quota.cpus": ("CPUs", "Of all running workspaces together, or `none`."),
+    "quota.memory_gb": ("Memory", "In GB, of all running workspaces together, or `none`."),
+    "quota.disk_gb": ("Disk", "In GB, of all workspaces' disks together, or `none`."),
+    "quota.snapshots": ("Snapshots", "For each workspace, besides the automatic ones."),
     "gate.enabled": ("Validation gate", "Judges every push before it reaches the git host."),
     "gate.secrets": ("Secrets", "A commit holds something that looks like a credential."),
     "gate.branches": ("Protected branches", "A push changes a protected branch."),
@@ -37,7 +43,7 @@ TRAITS = {
     "attach_transfer_docker": "Attach, file transfer and Docker",
     "sudo": "sudo in the workspace",
 }
-_SECTIONS = ("gate", "model")
+_SECTIONS = ("gate", "model", "quota")
 
 
 class Shown(NamedTuple):

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Response
 
 from appliance.errors import ApplianceError, Unavailable
 from appliance.wire.door import Purpose
-from daemons.control.api import activity, entrances, repos, workspaces
+from daemons.control.api import activity, entrances, quotas, repos, volumes, workspaces
 from daemons.control.api.common import OrgName, SignedIn, Worker, visible_workspace
 from daemons.control.console.pages import Page, Visit
 from daemons.control.identity.accounts import Caller
@@ -43,6 +43,7 @@ def listing(page: Page, caller: SignedIn, org: OrgName, q: str = "") -> Response
     matching = [each for each in every if all(word in f"{each.name} {each.owner or ''} {each.state}" for word in words)]
     shown = page.slice(sorted(matching, key=lambda each: each.owner != caller.name))
     running = [each for each in shown.rows if each.state == "running"]
+    openable = [each for each in shown.rows if each.state in ("running", "stopped")]
     return page.show(
         "workspaces",
         org,
@@ -50,9 +51,12 @@ def listing(page: Page, caller: SignedIn, org: OrgName, q: str = "") -> Response
         total=len(every),
         workspaces=shown,
         resources=_resources(page, caller, org, [each.name for each in running]),
-        enterable={each.id for each in running if not _barred(page, caller, each.id, "stream")},
+        enterable={each.id for each in openable if not _barred(page, caller, each.id, "stream")},
         editor_of=lambda workspace: entrances.editor_url(page.arrival, workspace.id),
         previews=page.slice(entrances.list_shared_previews(page.app, caller, page.arrival, org), "previews"),
+        removed=page.slice(volumes.list_removed(page.app, caller, org), "removed"),
+        names={each.name for each in every},
+        sizes=quotas.list_sizes(page.app, caller, org),
         granted=repos.list_grants(page.app, caller, org),
     )
 
@@ -72,6 +76,8 @@ def workspace(page: Page, caller: SignedIn, org: OrgName, name: str) -> Response
         use=_resources(page, caller, org, [found.name]).get(found.name),
         editor=entrances.editor_url(page.arrival, found.id),
         ports=ports,
+        snapshots=volumes.list_snapshots(app, caller, org, name),
+        sizes=quotas.list_sizes(app, caller, found.org),
         refusals=activity.list_refusals(app, caller, org, name),
     )
 

@@ -47,6 +47,7 @@ class Desk:
                     return door.Rechecked(list(map(self._verdict, tickets)))
                 case door.StartEditor(ticket, console):
                     admission = self._entrances.admission(ticket)
+                    self._entrances.wake(ticket)
                     editor.start(ticket.workspace_id, admission.actor, admission.file_transfer, console)
                     return Done()
                 case door.Reported(ticket, batch):

@@ -19,6 +19,7 @@ from daemons.control.context import Context
 from daemons.control.directory import Org, Workspace
 from daemons.control.identity.accounts import Caller, digest, new_secret
 from daemons.control.identity.handoffs import Handoffs
+from daemons.control.workspaces import Workspaces
 
 CODE_SECONDS = 60
 _SWITCHES = {"files": ("file_transfer", "file transfer"), "attach": ("attach.enabled", "attach")}
@@ -37,8 +38,9 @@ def _refuse_brokers_port(port: int) -> None:
 
 
 class Entrances:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, workspaces: Workspaces) -> None:
         self._context = context
+        self._workspaces = workspaces
         self._store = context.store
         self._directory = context.directory
         self._coming = Handoffs[_Coming](CODE_SECONDS)
@@ -87,7 +89,7 @@ class Entrances:
         raise Forbidden(f"{workspace.name} is its owner's to enter" + (mend if caller.administers else ""))
 
     def enter(self, caller: Caller, workspace: Workspace, purpose: Purpose, port: int = 0) -> str:
-        """Decide, and record before anything is opened. Return the right."""
+        """Decide, and record before anything is opened. Return the right. It is started, unless for a preview."""
         caller = self._context.accounts.afresh(caller)
         about = self._directory.about(workspace, caller.name) | {
             "session": caller.session.id if caller.session else None,
@@ -99,10 +101,16 @@ class Entrances:
         except Forbidden as error:
             self._context.journal.note(WorkspaceEntered(**about, outcome="deny", reason=str(error), right="none"))
             raise
+        if purpose != "preview":
+            workspace = self._workspaces.wake(caller, workspace)
         if workspace.state != "running":
             raise Conflict(f"{workspace.name} is not running; start it with `appliance ws start {workspace.name}`")
         self._context.journal.record([WorkspaceEntered(**about, outcome="allow", right=right)])
         return right
+
+    def wake(self, ticket: Ticket) -> None:
+        """For a ticket that has just been admitted."""
+        self._workspaces.wake(self._context.accounts.by_session(ticket.session_id), self.workspace(ticket.workspace_id))
 
     def require_still(self, caller: Caller, workspace: Workspace, purpose: Purpose) -> None:
         """For work that control itself carries on, which must ask at least once a second."""

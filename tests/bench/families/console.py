@@ -82,7 +82,7 @@ def pages(lab):
     statement = "import sqlite3, sys; sqlite3.connect('/var/lib/appliance/control/state.db').executescript(sys.argv[1])"
     lab.run(f"cd /; {python} -c {shlex.quote(statement)} {shlex.quote(forget)}")
     for number in range(RUNNING):
-        org.cli(f"ws rm running{number} --yes")
+        org.cli(f"ws rm running{number} --purge --yes")
     ranked = sorted(zip(wanted, samples, strict=True), key=lambda pair: -median(pair[1]))
     note = ", ".join(f"{path.removeprefix(f'orgs/{org.name}/')} {median(taken):.0f}" for path, taken in ranked[:6])
     peer = f"a budget of {BUDGET_MILLISECONDS} ms"

@@ -48,7 +48,7 @@ def beside_podman(lab, create, execute, goal):
         return milliseconds
 
     ours, theirs = alternate(
-        lambda: one_round(create, execute, remove=f"appliance ws rm {NAME} --org acme --yes"),
+        lambda: one_round(create, execute, remove=f"appliance ws rm {NAME} --org acme --purge --yes"),
         lambda: one_round(
             ["podman", "run", "-d", "--network", "bridge", "--name", NAME, IMAGE, "sleep", "infinity"],
             ["podman", "exec", NAME, *COMMAND],

@@ -1,7 +1,7 @@
 // Sends a form to the REST API as JSON. Its data- attributes say how:
 //   api      "METHOD /path", where {name} takes that field's value out of the body
 //   body     JSON to send besides the fields
-//   confirm  a question to ask first
+//   confirm  a question to ask first; `warn` is "METHOD /path" of a request whose `warning` comes before it
 //   next     where to go afterwards; `then` is the same, with {name} taken from the answer
 //   show     the answer's field to show once, under `note`
 //   done     what to say afterwards, followed by the answer's field `remark`; `final` says it in place of the form
@@ -135,6 +135,12 @@ function leave(url) {
 export async function submit(form, button) {
   // A copy, since the page may be refreshed while the question is open.
   const data = { ...form.dataset };
+  if (data.warn) {
+    let answer;
+    await attempt(form, async () => (answer = await call(...data.warn.split(" "))));
+    if (!answer) return;
+    data.confirm = [answer.warning ?? [], data.confirm].flat().join(" ");
+  }
   if (data.confirm && !(await confirmed(data.confirm, button.textContent))) return;
   await attempt(form, async () => {
     const [method, pattern] = data.api.split(" ");

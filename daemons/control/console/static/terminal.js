@@ -96,7 +96,9 @@ async function retry(delay) {
     const { name, state } = await call("GET", workspace);
     // This route says 422 to whoever may enter, and to anyone else why they may not.
     if (socket) await call("GET", `${workspace}/stream`).catch((error) => error.status === 422 || Promise.reject(error));
-    if (state !== "stopped") return connect();
+    // Opening the page starts it. A tab that was left open does not undo a stop.
+    if (state === "stopped" && !socket) await call("POST", `${workspace}/start`);
+    if (state !== "stopped" || !socket) return connect();
     end(`${name} is stopped`, "Start it", () => call("POST", `${workspace}/start`).then(() => retry(0), refused));
   } catch (error) {
     if (error.status === 0 || error.status >= 500) retry(waitMs);
