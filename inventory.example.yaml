@@ -90,6 +90,8 @@ storage:
   # The space set aside for all workspaces: at least 4G. It can grow later, and not shrink.
   # Default: what it is now, or at first half the free disk, up to 200G. Sizes take K, M, G or T, in powers of 1024.
   # pool_size: 100G
+  # The most that each organisation's cache of packages may hold. It lies outside the pool.
+  package_cache: 5G
 
 record:
   # Disk space that is set aside for each organisation's events, for when the disk is otherwise full.

@@ -112,6 +112,10 @@ class HostConfig(msgspec.Struct, frozen=True, kw_only=True):
     organisations: list[PinnedOrganisation] = []
     presets: dict[str, list[str]] = {}
     default_presets: list[str] = []
+    package_indexes: dict[str, list[str]] = {}
+    """By registry preset: where the default image's clients look a package up. Each address ends in a slash."""
+    package_cache_bytes: int = 5 * GIB
+    """For each organisation."""
     network: Network = Network()
     limits: Limits = Limits()
     pool_bytes: int = 4 * GIB

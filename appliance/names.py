@@ -18,6 +18,8 @@ SYSTEM = "appliance"
 
 COMPUTER_PREFIX = "computer:"
 """Before a computer's name, where it stands in the place of a workspace's."""
+REGISTRIES = ("npm", "pypi", "apt")
+"""The presets that take their hosts from the image's clients at install time, so that a company mirror just works."""
 
 TOKEN_FILE = "github-token"
 """How the names of the tokens in a workspace's runtime folder start."""
@@ -28,6 +30,8 @@ WEBHOOK_CREDENTIAL = "approvals-webhook"
 SSO_CREDENTIAL = "sso"
 GIT_CREDENTIAL_PREFIX = "git-"
 """Followed by the id of a token-based host's binding."""
+REGISTRY_CREDENTIAL_PREFIX = "registry-"
+"""Followed by what stands for a package registry's host."""
 PROVIDER_CREDENTIALS = ("anthropic", "openai", "gemini")
 MODEL_CREDENTIAL_PREFIX = "model-"
 """Followed by the name of a compatible endpoint."""

@@ -10,13 +10,13 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from appliance.audit import traffic
+from appliance.audit import fetches, traffic
 from appliance.audit.segments import Position, Stretch, read_after, segment_numbers
 from appliance.audit.selection import EPOCH, facts_of
 from appliance.audit.shelf import Shelf
 
 FILE = "index.db"
-FORMAT = 1
+FORMAT = 2
 _STRETCHES_AT_ONCE = 64
 _MICROSECOND = timedelta(microseconds=1)
 _SCHEMA = f"""
@@ -29,6 +29,7 @@ CREATE TABLE facets (
 CREATE INDEX facets_by_last ON facets (last, first, chain, type, actor, member, workspace, outcome);
 CREATE TABLE events (facet, time, segment, offset, PRIMARY KEY (facet, time, segment, offset)) WITHOUT ROWID;
 {traffic.SCHEMA}
+{fetches.SCHEMA}
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
@@ -100,7 +101,7 @@ class Indexer:
 
     def _add(self, chain: str, stretches: list[Stretch]) -> None:
         facets: dict[tuple[str, str, str, str, str], list[tuple[int, int, int]]] = {}
-        totals = traffic.Totals()
+        totals, fetched = traffic.Totals(), []
         for offset, lines, end in stretches:
             self._alive()
             for line in lines:
@@ -110,10 +111,13 @@ class Indexer:
                 offset += len(line) + 1
                 if facts.type in traffic.TYPES:
                     totals.add(facts)
+                elif facts.type == fetches.TYPE:
+                    fetched.append(fetches.row_of(chain, end.segment, facts))
         for key, events in facets.items():
             (facet,) = self.database.execute(_NOTE_FACET, (chain, *key, min(events)[0], max(events)[0])).fetchone()
             self.database.executemany(f"INSERT OR IGNORE INTO events VALUES ({facet}, ?, ?, ?)", events)
         totals.store(self.database, chain)
+        fetches.store(self.database, fetched)
 
     def _forget(self, chain: str, first_segment: int, last_day: str) -> None:
         """The events before that segment, and the totals up to that day."""
@@ -123,3 +127,4 @@ class Indexer:
         self.database.execute(f"DELETE FROM facets WHERE chain = ? AND {unused}", (chain,))
         self.database.execute("DELETE FROM chains WHERE chain = ?", (chain,))
         traffic.forget(self.database, chain, last_day)
+        fetches.forget(self.database, chain, first_segment)

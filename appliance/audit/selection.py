@@ -19,7 +19,7 @@ _MOST_TYPES = 20
 
 
 class Facts(msgspec.Struct, gc=False):
-    """What a line is found by, and what it adds to the totals of traffic."""
+    """What a line is found by, and what it adds to the totals of traffic and of packages."""
 
     type: str
     time: datetime
@@ -31,6 +31,10 @@ class Facts(msgspec.Struct, gc=False):
     count: Any = 1
     bytes_out: Any = 0
     bytes_in: Any = 0
+    workspace_id: Any = None
+    registry: Any = None
+    package: Any = None
+    version: Any = None
 
 
 _decode_facts = msgspec.json.Decoder(Facts).decode

@@ -9,6 +9,7 @@ from appliance.names import (
     MODEL_CREDENTIAL_PREFIX,
     PROVIDER_CREDENTIALS,
     PROXY_CREDENTIAL,
+    REGISTRY_CREDENTIAL_PREFIX,
     WEBHOOK_CREDENTIAL,
 )
 
@@ -31,7 +32,9 @@ def set_credential(name: str, misplaced: tuple[str, ...], org: str | None) -> No
     stored = call("PUT", in_org(org, "credentials", name), {"value": value})
     say(f"Stored {name}." if stored["changed"] else f"{name} is unchanged.")
     spent = (*PROVIDER_CREDENTIALS, PROXY_CREDENTIAL, WEBHOOK_CREDENTIAL)
-    if name not in spent and not name.startswith((MODEL_CREDENTIAL_PREFIX, GIT_CREDENTIAL_PREFIX)):
+    if name not in spent and not name.startswith(
+        (MODEL_CREDENTIAL_PREFIX, GIT_CREDENTIAL_PREFIX, REGISTRY_CREDENTIAL_PREFIX)
+    ):
         say(f"Warning: nothing uses {name}. The appliance uses {', '.join(spent)} and model-ENDPOINT.", err=True)
     if stored["unchecked"]:
         say(f"Warning: the {name} key could not be checked: {inert(stored['unchecked'])}", err=True)

@@ -29,6 +29,7 @@ COMMANDS = {
     "model": ("model", "model", "Choose which models workspaces may use."),
     "operator": ("operators", "operator", "Manage the people who run the appliance."),
     "org": ("org", "org", "Manage organisations."),
+    "packages": ("packages", "packages", "See who fetched a package, and block releases."),
     "policy": ("policy", "policy", "Show and change policy."),
     "quota": ("sizes", "quota", "Show how much of each quota is used."),
     "repo": ("repo", "repo", "Choose which repositories workspaces may use."),

@@ -33,6 +33,8 @@ def host_config(settings: Settings, pool_bytes: int, registries: dict[str, Regis
         organisations=settings.organisations,
         presets=presets.BUILT_IN | settings.presets | {name: each.patterns for name, each in registries.items()},
         default_presets=settings.default_presets,
+        package_indexes={name: each.indexes for name, each in registries.items()},
+        package_cache_bytes=settings.package_cache_bytes,
         network=msgspec.structs.replace(settings.network, private_hosts=private),
         limits=settings.limits,
         pool_bytes=pool_bytes,

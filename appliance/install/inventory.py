@@ -79,8 +79,11 @@ def _inventory(document: Value) -> Inventory:
         stated["organisations"], credentials = _organisations(top["organisations"])
     if "network" in top:
         stated["network"], stated["extra_cas"] = _network(top["network"])
-    if "storage" in top and (size := top["storage"].fields("pool_size").get("pool_size")):
+    storage = top["storage"].fields("pool_size", "package_cache") if "storage" in top else {}
+    if size := storage.get("pool_size"):
         stated["pool_bytes"] = size.parse(partial(values.parse_size, least=4 * GIB))
+    if size := storage.get("package_cache"):
+        stated["package_cache_bytes"] = size.parse(partial(values.parse_size, least=1 << 20))
     if "record" in top:
         stated["record"] = record.settings(top["record"])
     if "workspaces" in top:

@@ -1,7 +1,6 @@
 """Named groups of hosts that an organisation can allow as one."""
 
-# These take their hosts from the image's clients at install time, so that a company mirror just works.
-REGISTRIES = ("npm", "pypi", "apt")
+from appliance.names import REGISTRIES as REGISTRIES
 
 BUILT_IN = {
     "open-vsx": ["open-vsx.org", "openvsx.eclipsecontent.org"],

@@ -48,6 +48,7 @@ class Registry:
     patterns: list[str]
     private_hosts: list[str]
     notes: list[str] = field(default_factory=list)
+    indexes: list[str] = field(default_factory=list, compare=False)
 
 
 def image_clients() -> dict[str, list[str]]:
@@ -78,7 +79,8 @@ def discover(
     private = _private_hosts(configured, previous, outside)
     if private or _is_inside(configured, outside):
         private += _private_hosts(linked, previous, outside)
-    return Registry(sorted({*configured, *linked}), sorted(set(private)), notes)
+    indexes = [address for address in addresses if address.endswith("/")]
+    return Registry(sorted({*configured, *linked}), sorted(set(private)), notes, indexes)
 
 
 def _pattern(url: str) -> str:

@@ -45,6 +45,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     network: Network = Network()
     extra_cas: list[str] = []
     pool_bytes: int | None = None
+    package_cache_bytes: int = HostConfig().package_cache_bytes
     record: Record = Record()
     limits: Limits = Limits()
     presets: dict[str, list[str]] = {}

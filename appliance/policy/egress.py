@@ -59,6 +59,8 @@ class RuleSet(msgspec.Struct, frozen=True):
     private_destinations: list[str] = []
     git_hosts: list[str] = []
     """Those beside GitHub that the git broker serves."""
+    registries: dict[str, list[str]] = {}
+    """The package registries that each pattern's hosts serve."""
 
 
 class Subject(msgspec.Struct, frozen=True, kw_only=True):
@@ -71,6 +73,8 @@ class Subject(msgspec.Struct, frozen=True, kw_only=True):
     mode: str = "deny"
     computer: bool = False
     """A member's own computer stands in the workspace's place."""
+    tunnelled: tuple[str, ...] = ()
+    """The package registries for which decryption is off."""
 
 
 class Decision(msgspec.Struct, frozen=True, gc=False):
@@ -80,6 +84,8 @@ class Decision(msgspec.Struct, frozen=True, gc=False):
     expires: float | None = None
     askable: bool = False
     """Whether an admin's grant would change a refusal."""
+    to_packages: bool = False
+    """Whether the package proxy serves it. That follows from the host alone, whichever rule and port let it through."""
 
 
 def patterns_over(host: str) -> list[str]:
@@ -96,6 +102,7 @@ class EgressPolicy:
     def __init__(self, rule_set: RuleSet) -> None:
         self._destinations = destinations.Destinations(rule_set.private_destinations)
         self._addresses = rule_set.service_addresses
+        self._registries = rule_set.registries
         self._brokered = BROKER_ONLY | {
             each: _GIT_BROKER for host in rule_set.git_hosts for each in (host, f"*.{host}")
         }
@@ -119,11 +126,13 @@ class EgressPolicy:
         if is_address(host) and (objection := self._destinations.objection(host, host, ())):
             return Decision("deny", objection, destinations.RULE)
         allowing: Rule | None = None
-        listed_elsewhere = False
+        listed_elsewhere = to_packages = False
         for pattern in patterns_over(host):
             if pattern in self._brokered:
                 reason = f"{host} is reached only through {self._brokered[pattern]}"
                 return Decision("deny", reason, f"broker only: {pattern}")
+            if pattern in self._registries and not subject.computer:
+                to_packages |= any(name not in subject.tunnelled for name in self._registries[pattern])
             by_scope = self._rules.get(pattern)
             if by_scope is None:
                 continue
@@ -140,12 +149,14 @@ class EgressPolicy:
                         allowing = rule
         shown = authority(host, port)
         if allowing:
-            return Decision("allow", f"{shown} is on the allowlist", allowing.text, allowing.expires)
+            reason = f"{shown} is on the allowlist" + ", and is served by the package proxy" * to_packages
+            return Decision("allow", reason, allowing.text, allowing.expires, to_packages=to_packages)
         unlisted = (
             f"{host} is allowed, but not on port {port}" if listed_elsewhere else f"{shown} is not on the allowlist"
         )
         if subject.mode == "observe":
-            return Decision("observe", f"{unlisted}; deny mode would refuse it", "egress.mode observe")
+            reason = f"{unlisted}; deny mode would refuse it"
+            return Decision("observe", reason, "egress.mode observe", to_packages=to_packages)
         return Decision("deny", f"{unlisted}; an admin can allow it", "egress.mode deny", askable=True)
 
 

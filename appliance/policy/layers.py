@@ -7,6 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from appliance.errors import Forbidden
+from appliance.names import REGISTRIES
 from appliance.policy.egress import INVENTORY
 from appliance.policy.settings import EVERYTHING, NOTHING, SETTINGS, Setting
 
@@ -40,6 +41,7 @@ _UNDER_STRICT = {
     "attach.enabled": "false",
     "docker": "off",
     "computers.enabled": "false",
+    **{f"packages.{name}": "read-only" for name in REGISTRIES},
 }
 
 

@@ -6,6 +6,7 @@ No default or profile gives such a value. It is in force only where a layer stat
 from typing import NamedTuple
 
 from appliance.errors import Conflict
+from appliance.names import REGISTRIES
 
 
 class Risk(NamedTuple):
@@ -29,8 +30,13 @@ COMPUTER_LIMITS = (
     "it; Docker is not offered"
 )
 
+_UPLOADS = "a workspace can upload anything to the registry, with anyone's token"
+_UNSEEN = "; no package is recorded, blocked, held back for its age or cached, and no login is added"
+
 RISKS = [
     Risk("computers.enabled", "true", f"a member's computer is outside the boundary, so {COMPUTER_LIMITS}"),
+    *(Risk(f"packages.{name}", "publish", _UPLOADS) for name in REGISTRIES),
+    *(Risk(f"packages.{name}", "tunnel", _UPLOADS + _UNSEEN) for name in REGISTRIES),
     Risk(
         "attach.enabled",
         "true",

@@ -7,8 +7,9 @@ from decimal import Decimal
 from difflib import get_close_matches
 from itertools import product
 
+from appliance.durations import parse_duration
 from appliance.errors import Invalid
-from appliance.names import PROVIDER_CREDENTIALS
+from appliance.names import PROVIDER_CREDENTIALS, REGISTRIES
 from appliance.policy.model_names import EVERY_MODEL, covers, overlap, parse_model_pattern
 from appliance.providers.reach import KINDS
 
@@ -56,6 +57,20 @@ class Period(Limit):
         if (value := super().parse(text)) == "0":
             raise Invalid(f"{self.key} cannot be 0; to turn it off, give {NO_LIMIT}")
         return value
+
+
+class Age(Setting):
+    """A length of time, where longer is stricter, or `none`. Its `values` are examples."""
+
+    def strictness(self, value: str) -> float:
+        return 0 if value == NO_LIMIT else parse_duration(value)
+
+    def parse(self, text: str) -> str:
+        if text.strip().lower() in (NO_LIMIT, "0"):
+            return NO_LIMIT
+        seconds = round(parse_duration(text))
+        unit, size = next(each for each in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)) if seconds % each[1] == 0)
+        return f"{seconds // size}{unit}"
 
 
 class Selection(Setting):
@@ -137,6 +152,8 @@ SETTINGS = {
         Setting("gate.size", GATE_ACTIONS, "block"),
         Setting("gate.commands", GATE_ACTIONS, "block"),
         Limit("gate.max_file_mb", (NO_LIMIT, "50", "2.5"), "50"),
+        *(Setting(f"packages.{name}", ("tunnel", "publish", "read-only"), "read-only") for name in REGISTRIES),
+        Age("packages.min_age", (NO_LIMIT, "7d"), NO_LIMIT),
         Models("model.allow", ("anthropic/claude-sonnet-*", "openai/gpt-5"), EVERYTHING),
         Selection("model.provider_tools", tuple(KINDS), NOTHING),
         Limit("model.budget_usd", (NO_LIMIT, "250"), NO_LIMIT),

@@ -5,12 +5,14 @@ from datetime import date, datetime
 import msgspec
 
 from appliance import paths
+from appliance.audit import fetches
 from appliance.audit.export import Order
 from appliance.audit.onward import Cursor
 from appliance.audit.search import Page, Place
 from appliance.audit.selection import Selection
 from appliance.audit.traffic import Traffic
 from appliance.audit.walk import Verdict
+from appliance.packages.names import Selector
 from appliance.policy.rehearsal import Attempt
 from appliance.policy.spend import Row
 from appliance.wire.calls import Daemon
@@ -61,6 +63,15 @@ class SumTraffic(Message):
 
 class TrafficSums(Message):
     traffic: Traffic
+
+
+class ListFetches(Message):
+    chains: list[str]
+    wanted: Selector
+
+
+class FetchesFound(Message):
+    found: fetches.Found
 
 
 class Export(Message):
@@ -129,7 +140,7 @@ class Inspected(Message):
     collectors: list[CollectorState]
 
 
-QuickReply = ChainNames | Texts | Found | TrafficSums | Inspected
+QuickReply = ChainNames | Texts | Found | TrafficSums | FetchesFound | Inspected
 
 
 class ReadOnward(Message):

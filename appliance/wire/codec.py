@@ -22,6 +22,11 @@ class Message(msgspec.Struct, tag=True):
     pass
 
 
+def framed(message: Message) -> bytes:
+    body = encode(message)
+    return _LENGTH.pack(len(body)) + body
+
+
 def decoder_for(kinds: Any) -> "msgspec.msgpack.Decoder[Any]":
     return msgspec.msgpack.Decoder(kinds)
 
@@ -68,8 +73,7 @@ class Channel:
         return cls(connection, decoder)
 
     def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
-        body = encode(message)
-        frame = _LENGTH.pack(len(body)) + body
+        frame = framed(message)
         sent = socket.send_fds(self.connection, [frame], descriptors) if descriptors else 0
         if sent < len(frame):
             self.connection.sendall(frame[sent:])

@@ -182,6 +182,13 @@ class ReadAuthority(Message):
     pass
 
 
+class VouchForRegistry(Message):
+    """Answered by Certificates, from the organisation's CA."""
+
+    org_id: str
+    host: str
+
+
 class ReadHostKey(Message):
     pass
 
@@ -286,6 +293,7 @@ Verb = (
     | SetCredential | ListCredentials | ReadCredential | RemoveCredential | SignCheckpoint | WatchListeners
     | KillDaemon | ListDrops | SignLabels | StageApp | InspectApp | RemoveApp | MintToken | MountTokens
     | RotateKey | SetCollectorSecret
+    | VouchForRegistry
     | ReadHostKey | SignKeyExchange
     | SealImage | ReadImage | RemoveImage
     | SnapshotVerb | WeighVolumes | ObserveActivity | Attended

@@ -13,11 +13,11 @@ from typing import Any
 
 import msgspec
 
-from appliance.audit import onward, search, traffic
+from appliance.audit import fetches, index, onward, search, traffic
 from appliance.audit.checkpoints import Keyring
 from appliance.audit.export import write_bundle, write_export
 from appliance.audit.formats import Sender
-from appliance.audit.segments import lines_since
+from appliance.audit.segments import Position, lines_since
 from appliance.audit.shelf import Shelf
 from appliance.audit.tail import POLL_SECONDS, Tail
 from appliance.audit.verify import verify_chain
@@ -32,7 +32,7 @@ from daemons.archive.upkeep import NICENESS, TROUBLES_FILE
 log = logging.getLogger(__name__)
 
 _QUICK: set[type[Message]] = {
-    wire.ListChains, wire.ReadKeys, wire.ReadCheckpoints, wire.Search, wire.SumTraffic, wire.Inspect,
+    wire.ListChains, wire.ReadKeys, wire.ReadCheckpoints, wire.Search, wire.SumTraffic, wire.Inspect, wire.ListFetches,
 }  # fmt: skip
 _LENGTHY: set[type[Message]] = {wire.Export, wire.Tail, wire.Verify, wire.SumUsage, wire.ListAttempts}
 PERMITTED: dict[str | None, set[type[Message]]] = {
@@ -99,6 +99,11 @@ class Answers:
             case wire.SumTraffic(chains, first, last, top):
                 with search.reading(self._index) as database:
                     return wire.TrafficSums(traffic.report(database, chains, first, last, top))
+            case wire.ListFetches(chains, wanted):
+                with search.reading(self._index) as database:
+                    reached = index.positions(database)
+                    positions = {chain: reached.get(chain, Position()) for chain in chains}
+                    return wire.FetchesFound(fetches.report(shelf, database, positions, wanted))
             case wire.Export(order, True):
                 write_bundle(shelf, order, self._sender, _Chunks(self._send), self._index)
             case wire.Export(order):

@@ -38,6 +38,7 @@ SOURCES = {
     "dns": ("dns", of_types("dns.", "audit.lost")),
     "egress": ("egress", of_types("egress.", "approval.announce", "audit.lost")),
     "git": ("git", of_types("git.", "audit.lost")),
+    "packages": ("packages", of_types("package.", "audit.lost")),
     "model": ("model", of_types("model.", "audit.lost")),
 }
 

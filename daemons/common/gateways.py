@@ -91,7 +91,8 @@ class Gateways:
     def connect(self) -> None:
         reactor, office = self._reactor, self.tenants.office
         office.recorder.connect()
-        stay_connected(reactor, paths.HOSTD_SOCKET, lambda: HostdLink(self.hand_over))
+        if self._servers:
+            stay_connected(reactor, paths.HOSTD_SOCKET, lambda: HostdLink(self.hand_over))
         stay_connected(reactor, paths.POLICY_SOCKET, lambda: _ControlLink(self))
         every(reactor, FOLD_SECONDS, self.tenants.flush)
         reactor.callLater(hostd.RESTART_SECONDS, self._start_serving)

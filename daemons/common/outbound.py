@@ -19,6 +19,7 @@ from appliance import paths
 from appliance.config import Network
 from appliance.errors import Unavailable
 from appliance.policy.hosts import Host
+from appliance.protocols.http import Headers
 from appliance.wire import hostd
 from daemons.common.dialler import Connected, Dial, Dialler, Unreached
 from daemons.common.links import Reactor, every
@@ -68,13 +69,16 @@ class Outbound:
 
     async def connect(self, org_id: str, host: Host, port: int) -> socket.socket:
         """The socket does not block. The organisation's `proxy` credential is spent if there is a proxy."""
+        return (await self._dial(org_id, host, port, plain_http=False)).endpoint.detach()
+
+    async def _dial(self, org_id: str, host: Host, port: int, plain_http: bool) -> Connected:
         dialled: Deferred[Connected | Unreached] = Deferred(lambda _: dial.cancel())
-        dial = Dial(self._dialler, self._poller, org_id, host, port, False, dialled.callback)
+        dial = Dial(self._dialler, self._poller, org_id, host, port, plain_http, dialled.callback)
         dial.start()
         result = await dialled
         if isinstance(result, Unreached):
             raise Unavailable(result.reason)
-        return result.endpoint.detach()
+        return result
 
     def _tls_for(self, host: Host) -> Any:
         return optionsForClientTLS(host, trustRoot=self._trust_root)
@@ -89,9 +93,18 @@ class Outbound:
     async def secure(self, org_id: str, host: Host, port: int, protocol: P) -> P:
         """Connect the protocol over TLS. What it writes leaves only once the host's certificate is verified."""
         factory = TLSMemoryBIOFactory(self._tls(host), True, Factory.forProtocol(lambda: protocol), self._dialler.clock)
-        with await self.connect(org_id, host, port) as connection:
+        self._adopt(await self.connect(org_id, host, port), host, factory)
+        return protocol
+
+    async def plain(self, org_id: str, host: Host, port: int, protocol: Protocol) -> Headers | None:
+        """For HTTP with no TLS. If the far end is the upstream proxy, return the headers that it wants."""
+        connected = await self._dial(org_id, host, port, plain_http=True)
+        self._adopt(connected.endpoint.detach(), host, Factory.forProtocol(lambda: protocol))
+        return connected.proxy_headers
+
+    def _adopt(self, connection: socket.socket, host: Host, factory: Any) -> None:
+        with connection:
             try:
                 self._dialler.clock.adoptStreamConnection(connection.fileno(), connection.family, factory)
             except OSError as error:
                 raise Unavailable(f"{host} hung up at once: {error.strerror}") from error
-        return protocol

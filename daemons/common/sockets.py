@@ -164,6 +164,8 @@ class Endpoint:
 
     def delivering(self) -> bool:
         """Whether the kernel still holds bytes for a peer that is there to take them."""
+        if self.socket.family == socket.AF_UNIX:
+            return False  # What was written is with the peer already.
         unsent = struct.unpack("i", fcntl.ioctl(self.number, termios.TIOCOUTQ, bytes(4)))[0]
         return bool(unsent) and self.socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] != _TCP_CLOSED
 

@@ -31,6 +31,7 @@ class Gateway:
         self.name: str | None = None
         self.encoded_rules = b""
         self.policy = EgressPolicy(RuleSet([]))
+        self.encoded_broker_policy = b""
         self.broker_policy: Any = None
 
 
@@ -96,8 +97,10 @@ class Tenants(Generic[T]):
         office: Office,
         make: Callable[[Gateway, Subject], T],
         broker: tuple[str, Callable[[bytes], object]] | None = None,
+        rules_too: bool = False,
     ) -> None:
         """A broker gives its name, and how to decode its policy. It is told of that policy in place of the rules."""
+        self._wants_rules = rules_too or not broker
         self.office = office
         self.version = 0
         self.gateways: dict[str, Gateway] = {}
@@ -127,13 +130,13 @@ class Tenants(Generic[T]):
         for org in snapshot.orgs:
             gateway = self.gateways[org.id]
             gateway.name = org.name
-            encoded = org.brokers[self._broker[0]] if self._broker else org.rules
-            rules_changed = encoded != gateway.encoded_rules
-            gateway.encoded_rules = encoded
-            if rules_changed and self._broker:
+            rules_changed = False
+            if self._broker and (encoded := org.brokers[self._broker[0]]) != gateway.encoded_broker_policy:
+                gateway.encoded_broker_policy, rules_changed = encoded, True
                 gateway.broker_policy = self._broker[1](encoded)
-            elif rules_changed:
-                gateway.policy = EgressPolicy(msgspec.msgpack.decode(encoded, type=RuleSet))
+            if self._wants_rules and org.rules != gateway.encoded_rules:
+                gateway.encoded_rules, rules_changed = org.rules, True
+                gateway.policy = EgressPolicy(msgspec.msgpack.decode(org.rules, type=RuleSet))
             computers = org.computers if self._broker and self._broker[0] in BROKER_OF.values() else {}
             for address, subject in (org.workspaces | computers).items():
                 key = (org.id, address)

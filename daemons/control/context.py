@@ -12,6 +12,7 @@ from daemons.control.git.policy import GitPolicies
 from daemons.control.identity.accounts import Accounts
 from daemons.control.journal import Journal
 from daemons.control.model.policy import ModelPolicies
+from daemons.control.packages.policy import PackagePolicies
 from daemons.control.policies import Policies
 from daemons.control.publisher import Publisher
 from daemons.control.store import Store
@@ -34,7 +35,8 @@ class Context:
         self.policies = Policies(store, self.directory, config)
         self.git = GitPolicies(self.policies)
         self.models = ModelPolicies(self.policies)
-        self.policies.brokers = {"git": self.git, "model": self.models}
+        self.packages = PackagePolicies(self.policies)
+        self.policies.brokers = {"git": self.git, "model": self.models, "packages": self.packages}
         self.publisher = Publisher(
             store, self.directory, self.policies, lambda name: self.tell_hostd(hostd.KillDaemon(name))
         )

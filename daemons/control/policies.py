@@ -8,7 +8,8 @@ import msgspec
 from appliance.addresses import ANY_PORT_ADDRESS, SERVICE_RANGE, service_address, workspace_address
 from appliance.config import HostConfig, PinnedOrganisation
 from appliance.git.names import dialled
-from appliance.names import OPERATOR
+from appliance.names import OPERATOR, REGISTRIES
+from appliance.packages.hosts import RegistryHosts
 from appliance.policy.egress import INVENTORY, PRESET, Decision, Effect, EgressPolicy, Rule, RuleSet, Subject
 from appliance.policy.hosts import WEB_PORTS, Host, is_address, parse_pattern
 from appliance.policy.layers import Layers
@@ -43,6 +44,7 @@ class Policies:
         self.store = store
         self.directory = directory
         self.brokers: dict[str, BrokerPolicies] = {}
+        self.registries = RegistryHosts(config.presets)
         self._compiled: dict[str, Compiled] = {}
 
     def pinned(self, org: Org) -> PinnedOrganisation | None:
@@ -70,7 +72,8 @@ class Policies:
             if org.id not in self._compiled:
                 rules = self._rules(org)
                 private = self.config.network.private_destinations
-                rule_set = RuleSet(rules, self._service_addresses(org, rules), private, self.git_hosts())
+                addresses = self._service_addresses(org, rules)
+                rule_set = RuleSet(rules, addresses, private, self.git_hosts(), self.registries.by_pattern)
                 self._compiled[org.id] = Compiled(rules, EgressPolicy(rule_set), msgspec.msgpack.encode(rule_set))
             return self._compiled[org.id]
 
@@ -111,8 +114,7 @@ class Policies:
         return addresses
 
     def subject(self, org: Org, member: Member | None, workspace: Place | None = None) -> Subject:
-        mode = self.layers(org, member.id if member else None).effective("egress.mode").value
-        return _subject(mode, member, workspace)
+        return _subject(_ways(self.layers(org, member.id if member else None)), member, workspace)
 
     def decide(self, workspace: Place, host: Host, port: int | None) -> Decision:
         org = self.directory.org_of(workspace.org_id)
@@ -135,22 +137,27 @@ class Policies:
         )
         members: dict[str | None, Member] = {member.id: member for member in self.directory.members(org)}
         owners = {workspace.owner_id for workspace in workspaces}
-        modes = {owner: self.layers(org, owner).effective("egress.mode").value for owner in owners}
+        ways = {owner: _ways(self.layers(org, owner)) for owner in owners}
         subjects = {
-            workspace_address(w.address_slot): _subject(modes[w.owner_id], members.get(w.owner_id), w)
+            workspace_address(w.address_slot): _subject(ways[w.owner_id], members.get(w.owner_id), w)
             for w in workspaces
         }
         brokers = {name: broker.for_daemon(org, workspaces) for name, broker in self.brokers.items()}
-        computers = {each.id: _subject("deny", members[each.owner_id], each) for each in self.served_computers(org)}
+        computers = {each.id: _subject(Subject(), members[each.owner_id], each) for each in self.served_computers(org)}
         return OrgPolicy(org.id, org.name, self.compiled(org).encoded, subjects, brokers, computers)
 
 
-def _subject(mode: str, member: Member | None, workspace: Place | None) -> Subject:
-    return Subject(
+def _ways(layers: Layers) -> Subject:
+    tunnelled = tuple(name for name in REGISTRIES if layers.effective(f"packages.{name}").value == "tunnel")
+    return Subject(mode=layers.effective("egress.mode").value, tunnelled=tunnelled)
+
+
+def _subject(ways: Subject, member: Member | None, workspace: Place | None) -> Subject:
+    return msgspec.structs.replace(
+        ways,
         workspace_id=workspace.id if workspace else "",
         workspace=workspace.name if workspace else "",
         member_id=member.id if member else "",
         actor=member.email if member else OPERATOR,
-        mode=mode,
         computer=isinstance(workspace, Computer),
     )

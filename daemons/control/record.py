@@ -8,11 +8,13 @@ from datetime import date
 
 from appliance.audit.events import PLATFORM_CHAIN
 from appliance.audit.events.record import FOLD_SECONDS, RecordExported, RecordRead
+from appliance.audit.fetches import Found
 from appliance.audit.search import Page, parse_cursor
 from appliance.audit.selection import as_written, parse_selection
 from appliance.audit.traffic import Traffic
 from appliance.errors import ApplianceError, Forbidden, NotFound, Throttled, Unavailable
 from appliance.names import parse_name
+from appliance.packages.names import Selector
 from appliance.wire import archive, audit
 from appliance.wire.archive import ARCHIVE
 from appliance.wire.calls import R
@@ -152,3 +154,8 @@ class Record:
         with self._turn(caller):
             self.note_reading(caller, chains, "egress totals")
             return self.ask(archive.SumTraffic(list(chains), first, last, top), archive.TrafficSums).traffic
+
+    def fetches(self, caller: Caller, chains: Chains, wanted: Selector) -> Found:
+        with self._turn(caller):
+            self.note_reading(caller, chains, "packages", package=str(wanted))
+            return self.ask(archive.ListFetches(list(chains), wanted), archive.FetchesFound).found

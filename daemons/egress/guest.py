@@ -3,8 +3,10 @@
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Protocol
 
+from appliance import paths
 from appliance.audit.events import EgressFlood, EgressRefused
 from appliance.config import Limits
 from appliance.policy.egress import Decision, Subject
@@ -35,6 +37,7 @@ class Proxy:
     questions: Questions
     connections: int = 0
     pipes: PipePool = field(default_factory=PipePool)
+    packages: Path = paths.PACKAGES_SOCKET
 
 
 class Connection(Protocol):

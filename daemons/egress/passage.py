@@ -10,6 +10,7 @@ from appliance.policy.egress import Decision
 from appliance.policy.hosts import Host
 from daemons.common.dialler import Connected, Dial, Unreached
 from daemons.common.sockets import Endpoint
+from daemons.egress.detour import Detour
 from daemons.egress.guest import Guest
 
 _RUN = token_hex(6)
@@ -49,7 +50,7 @@ class Passage:
         self._guest = guest
         self._via = via
         self._then: Callable[[Connected | Unreached], None] | None = then
-        self._dial: Dial | None = None
+        self._dial: Dial | Detour | None = None
         self._id = f"{_RUN}-{next(_numbers)}"
         self._opened_at = guest.office.monotonic()
 
@@ -78,7 +79,10 @@ class Passage:
 
     def _start_dialling(self) -> None:
         guest = self._guest
-        if self._then:
+        if self._then and self.decision.to_packages:
+            self._dial = Detour(guest, self.host, self.port, self._dialled)
+            self._dial.start()
+        elif self._then:
             self._dial = Dial(
                 guest.proxy.dialler,
                 guest.poller,
@@ -114,7 +118,7 @@ class Passage:
                 tunnel=self._id,
                 host=self.host,
                 port=self.port,
-                address=self.upstream.address if self.upstream else None,
+                address=self.upstream.address or None if self.upstream else None,
                 rule=self.decision.rule,
                 bytes_out=self.bytes_out,
                 bytes_in=self.bytes_in,

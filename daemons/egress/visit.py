@@ -203,6 +203,8 @@ class Visit:
             if decision.outcome == "deny":
                 self.guest.report(passage.host, passage.port, f"an open connection was cut: {decision.reason}", False)
                 self.cut(f"cut: {decision.reason}")
+            elif decision.to_packages != passage.decision.to_packages:
+                self.cut(f"cut: decryption was turned {'on' if decision.to_packages else 'off'} for {passage.host}")
             else:
                 passage.decision = replace(passage.decision, expires=decision.expires)
 
@@ -220,7 +222,7 @@ class Visit:
         elif passage and passage.upstream and self.quiet_from is not None and monotonic > self.quiet_from:
             # Only a tunnel that lasts pays for this. It finds dead peers, and keeps NAT entries alive.
             self.quiet_from = None
-            for endpoint in (self.client, passage.upstream.endpoint):
+            for endpoint in [self.client, *[passage.upstream.endpoint] * (not passage.decision.to_packages)]:
                 endpoint.socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
                 endpoint.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
 

@@ -7,12 +7,13 @@ from typing import TypeVar
 
 from appliance.git.runner import Job
 from appliance.git.secrets import Scanner
+from daemons.common.connections import Body, Reply
 from daemons.common.links import Reactor
+from daemons.common.streams import Headers
 from daemons.git.blocking import in_thread
-from daemons.git.exchange import Headers
 from daemons.git.storage import Storage
 from daemons.git.tokens import Scope, Tokens
-from daemons.git.upstream import Body, Reply, Upstream
+from daemons.git.upstream import Upstream
 
 T = TypeVar("T")
 

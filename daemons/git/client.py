@@ -20,11 +20,11 @@ from appliance.policy.git import Rights
 from appliance.rates import Allowance
 from appliance.wire.codec import peer_pid
 from daemons.common.brokers import Caller
+from daemons.common.streams import SILENT_SECONDS, HttpStream
 from daemons.common.tenants import UNCONFIRMED, Gateway, Office
 from daemons.git.broker import Broker
 from daemons.git.exchange import Exchange
 from daemons.git.mounts import MountedTokens
-from daemons.git.streams import SILENT_SECONDS, HttpStream
 
 log = logging.getLogger(__name__)
 

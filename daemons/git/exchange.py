@@ -1,6 +1,6 @@
 """One request from a workspace, and its answer."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -10,21 +10,7 @@ import msgspec
 from appliance.errors import ApplianceError, Invalid
 from appliance.git.names import Repository, parse_git_host
 from appliance.policy.git import Rights
-from daemons.git.streams import HttpStream, read_up_to
-
-Headers = Mapping[str, str]
-
-
-def headers_of(event: h11.Request | h11.Response) -> dict[str, str]:
-    return {name.decode(): value.decode("latin-1") for name, value in event.headers}
-
-
-def encoded(headers: Headers) -> list[tuple[bytes, bytes]]:
-    return [(name.encode(), value.encode("latin-1")) for name, value in headers.items()]
-
-
-def only(headers: Headers, *names: str) -> dict[str, str]:
-    return {name: headers[name] for name in names if name in headers}
+from daemons.common.streams import Headers, HttpStream, encoded, headers_of, read_up_to
 
 
 class Exchange:

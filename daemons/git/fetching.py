@@ -5,8 +5,9 @@ from appliance.config import MIB
 from appliance.errors import ApplianceError, Forbidden, NotFound
 from appliance.git.names import Repository
 from appliance.git.protocol import lines
+from daemons.common.streams import only
 from daemons.git.client import Client
-from daemons.git.exchange import Exchange, only
+from daemons.git.exchange import Exchange
 from daemons.git.remote import UPLOAD, Moved, Remote, media_type
 from daemons.git.tokens import READ, WRITE
 

@@ -13,10 +13,11 @@ from appliance.errors import ApplianceError, Forbidden, Invalid
 from appliance.git import api
 from appliance.git.names import Repository, api_root, repository_at
 from appliance.policy.git import Rights
+from daemons.common.connections import Reply
+from daemons.common.streams import only
 from daemons.git.client import Client
-from daemons.git.exchange import Exchange, only
+from daemons.git.exchange import Exchange
 from daemons.git.tokens import API_READ, API_WRITE, MOST_REPOSITORIES, Scope
-from daemons.git.upstream import Reply
 
 LARGEST_ANSWER = 16 * MIB
 _NAMED_SECONDS = 1800

@@ -16,9 +16,10 @@ from appliance.git.names import Repository
 from appliance.git.runner import Job
 from appliance.policy.git import Action
 from appliance.text import inert
+from daemons.common.streams import only
 from daemons.git import checks
 from daemons.git.client import Client
-from daemons.git.exchange import Exchange, only
+from daemons.git.exchange import Exchange
 from daemons.git.fetching import open_for_reading, open_for_writing
 from daemons.git.remote import Remote
 

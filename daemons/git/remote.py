@@ -10,11 +10,10 @@ from appliance.git.names import Repository
 from appliance.git.protocol import DATA, DELIMITER, FAILURE, FLUSH, Advertisement, Packets, Report, Update, lines
 from appliance.policy.git import Binding
 from appliance.text import inert
+from daemons.common.connections import Body, Reply
+from daemons.common.streams import Headers, read_up_to
 from daemons.git.broker import Broker
-from daemons.git.exchange import Headers
-from daemons.git.streams import read_up_to
 from daemons.git.tokens import Scope, basic
-from daemons.git.upstream import Body, Reply
 
 UPLOAD, RECEIVE = "git-upload-pack", "git-receive-pack"
 LARGEST_ADVERTISEMENT = 64 << 20

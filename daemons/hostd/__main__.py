@@ -15,6 +15,7 @@ from daemons.hostd.door import Door
 from daemons.hostd.github import GitHubApps
 from daemons.hostd.networks import Networks
 from daemons.hostd.pool import Pool
+from daemons.hostd.registry_authorities import RegistryAuthorities
 from daemons.hostd.server import Hostd
 from daemons.hostd.signing import Notary
 from daemons.hostd.workspaces import Workspaces
@@ -50,7 +51,7 @@ def keep_up(problems: dict[str, str], what: str, work: Callable[[], object], aga
 def assemble() -> Hostd:
     config, notes = load_config(), Notes()
     pool = Pool(config)
-    workspaces = Workspaces(pool, config.limits)
+    workspaces = Workspaces(pool, config.limits, RegistryAuthorities(paths.KEYS, config.presets))
     networks = Networks(workspaces.identify, notes.add)
     notary = Notary(paths.KEYS, paths.CHECKPOINTS)
     apps = GitHubApps(paths.KEYS, paths.CA_BUNDLE)
@@ -61,6 +62,7 @@ def assemble() -> Hostd:
     keep_up(hostd.problems, "the front door", hostd.door.open)
     keep_up(hostd.problems, "the storage pool", pool.prepare_and_grow)
     keep_up(hostd.problems, "the workspaces' control group", cgroups.limit_all_workspaces)
+    keep_up(hostd.problems, "the workspaces' CA bundles", workspaces.renew_trust)
     keep_up(hostd.problems, "the networks", networks.adopt)
     keep_up(hostd.problems, "the firewall", networks.restore_rules, FIREWALL_SECONDS)
     repeat(pool_guard.PoolGuard(pool, workspaces, notes).check, pool_guard.CHECK_SECONDS)

@@ -16,6 +16,7 @@ from appliance.files import write_atomically
 CA_LIFE = timedelta(days=3650)
 LEAF_LIFE = timedelta(days=90)
 RENEW_AFTER = timedelta(days=30)
+EVERY_NETWORK = (ip_network("0.0.0.0/0"), ip_network("::/0"))
 _CLOCK_SKEW = timedelta(days=1)
 _USAGES = (
     "digital_signature", "content_commitment", "key_encipherment", "data_encipherment", "key_agreement",
@@ -49,6 +50,41 @@ def _pem(key: ec.EllipticCurvePrivateKey, *certificates: x509.Certificate) -> by
     return private + b"".join(certificate.public_bytes(pem) for certificate in certificates)
 
 
+def load_ca(stored: bytes) -> tuple[ec.EllipticCurvePrivateKey, x509.Certificate]:
+    key = serialization.load_pem_private_key(stored, None)
+    assert isinstance(key, ec.EllipticCurvePrivateKey)
+    return key, x509.load_pem_x509_certificate(stored)
+
+
+def make_ca(name: str, constraints: x509.NameConstraints, key: ec.EllipticCurvePrivateKey | None = None) -> bytes:
+    """Its key, and then its certificate."""
+    key = key or ec.generate_private_key(ec.SECP256R1())
+    draft = (
+        _draft(name, key, CA_LIFE, "key_cert_sign", "crl_sign")
+        .issuer_name(_named(name))
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(constraints, critical=True)
+    )
+    return _pem(key, draft.sign(key, hashes.SHA256()))
+
+
+def issue(stored_ca: bytes, title: str, names: list[x509.GeneralName], with_ca: bool = True) -> bytes:
+    """A new key, and then its chain."""
+    (ca_key, ca), key = load_ca(stored_ca), ec.generate_private_key(ec.SECP256R1())
+    draft = (
+        _draft(title, key, LEAF_LIFE, "digital_signature")
+        .issuer_name(ca.subject)
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key()), critical=False)
+        .add_extension(x509.SubjectAlternativeName(names), critical=False)
+    )
+    return _pem(key, draft.sign(ca_key, hashes.SHA256()), *[ca] * with_ca)
+
+
+def certificate_of(stored_ca: bytes) -> str:
+    return x509.load_pem_x509_certificate(stored_ca).public_bytes(serialization.Encoding.PEM).decode()
+
+
 class Authority:
     def __init__(self, keys: Path, domain: str) -> None:
         self._file = keys / f"ca-{domain}.pem"
@@ -56,45 +92,22 @@ class Authority:
         self._lock = threading.RLock()
         self._leaf: tuple[datetime, bytes] | None = None
 
-    def _load(self) -> tuple[ec.EllipticCurvePrivateKey, x509.Certificate]:
+    def _stored(self) -> bytes:
         with self._lock:
             if not self._file.exists():
-                write_atomically(self._file, self._make())
-        stored = self._file.read_bytes()
-        key = serialization.load_pem_private_key(stored, None)
-        assert isinstance(key, ec.EllipticCurvePrivateKey)
-        return key, x509.load_pem_x509_certificate(stored)
-
-    def _make(self) -> bytes:
-        key, name = ec.generate_private_key(ec.SECP256R1()), f"appliance {token_hex(4)} for {self._domain}"[:64]
-        every_address = [x509.IPAddress(ip_network(network)) for network in ("0.0.0.0/0", "::/0")]
-        draft = (
-            _draft(name, key, CA_LIFE, "key_cert_sign", "crl_sign")
-            .issuer_name(_named(name))
-            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-            .add_extension(x509.NameConstraints([x509.DNSName(self._domain)], every_address), critical=True)
-        )
-        return _pem(key, draft.sign(key, hashes.SHA256()))
+                every_address = [x509.IPAddress(network) for network in EVERY_NETWORK]
+                constraints = x509.NameConstraints([x509.DNSName(self._domain)], every_address)
+                write_atomically(self._file, make_ca(f"appliance {token_hex(4)} for {self._domain}"[:64], constraints))
+        return self._file.read_bytes()
 
     def certificate(self) -> str:
-        return self._load()[1].public_bytes(serialization.Encoding.PEM).decode()
+        return certificate_of(self._stored())
 
     def leaf(self) -> bytes:
         """A key and its chain, for the domain and the names directly below it. It is kept in memory alone."""
         with self._lock:
             now = datetime.now(UTC)
             if self._leaf is None or not self._leaf[0] - _CLOCK_SKEW / 2 < now < self._leaf[0] + RENEW_AFTER:
-                self._leaf = now, self._issue()
+                names: list[x509.GeneralName] = [x509.DNSName(self._domain), x509.DNSName(f"*.{self._domain}")]
+                self._leaf = now, issue(self._stored(), "appliance front door", names)
             return self._leaf[1]
-
-    def _issue(self) -> bytes:
-        (ca_key, ca), key = self._load(), ec.generate_private_key(ec.SECP256R1())
-        names = [x509.DNSName(self._domain), x509.DNSName(f"*.{self._domain}")]
-        draft = (
-            _draft("appliance front door", key, LEAF_LIFE, "digital_signature")
-            .issuer_name(ca.subject)
-            .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
-            .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key()), critical=False)
-            .add_extension(x509.SubjectAlternativeName(names), critical=False)
-        )
-        return _pem(key, draft.sign(ca_key, hashes.SHA256()), ca)

@@ -28,6 +28,7 @@ FIRST_UID = 1 << 30
 UIDS_PER_WORKSPACE = IDS
 TOOLS_INSIDE = "/.appliance"
 ETC_FILES = ("resolv.conf", "hosts", "hostname")
+REGISTRY_CA_FILE = "packages-ca.crt"
 
 _SET_ASIDE_BYTES = 16 << 20
 _CA_VARIABLES = (
@@ -120,12 +121,16 @@ class Bundle:
             "resolv.conf": f"nameserver {GATEWAY}\noptions edns0\n".encode(),
             "hosts": f"127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {spec.name}\n{GATEWAY} {HELP_HOST}\n".encode(),
             "hostname": f"{spec.name}\n".encode(),
-            paths.CA_BUNDLE.name: paths.CA_BUNDLE.read_bytes(),
         }
         for name, content in files.items():
             (self.runtime / name).write_bytes(content)
             (self.runtime / name).chmod(0o644)
         self.show(spec.files, instead_of=())
+
+    def trust(self, registry_ca: str) -> None:
+        """The host's roots and the organisation's CA, whatever its settings are: changing one needs no restart."""
+        files = {paths.CA_BUNDLE.name: f"{paths.CA_BUNDLE.read_text()}\n{registry_ca}", REGISTRY_CA_FILE: registry_ca}
+        self.show(files, instead_of=())
 
     def show(self, files: Mapping[str, str], instead_of: Iterable[str]) -> None:
         """Put files in the runtime folder, which the workspace can read and not change."""

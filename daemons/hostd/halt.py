@@ -8,6 +8,7 @@ from appliance.config import HostConfig
 from daemons.hostd import images, kernel, networks
 from daemons.hostd.netfilter import apply_rules
 from daemons.hostd.pool import Pool
+from daemons.hostd.registry_authorities import RegistryAuthorities
 from daemons.hostd.workspaces import Workspaces
 
 
@@ -15,7 +16,7 @@ def halt(uninstall: bool) -> None:
     if paths.RUN.exists():
         # Stopping reads no setting, so it works even where the configuration is gone.
         config = HostConfig()
-        workspaces = Workspaces(Pool(config), config.limits)
+        workspaces = Workspaces(Pool(config), config.limits, RegistryAuthorities(paths.KEYS, config.presets))
         workspaces.adopt()
         with ThreadPoolExecutor(64) as threads:
             list(threads.map(workspaces.stop, [workspace.spec.id for workspace in workspaces.running()]))

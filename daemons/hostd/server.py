@@ -16,6 +16,7 @@ from appliance.names import (
     MODEL_CREDENTIAL_PREFIX,
     PROVIDER_CREDENTIALS,
     PROXY_CREDENTIAL,
+    REGISTRY_CREDENTIAL_PREFIX,
     SSO_CREDENTIAL,
     WEBHOOK_CREDENTIAL,
     checked_id,
@@ -59,12 +60,14 @@ PERMITTED: dict[str | None, set[type[Message]]] = {
         wire.WatchListeners, wire.ReadCredential, wire.InspectApp, wire.MintToken, wire.MountTokens, wire.SignLabels,
     },
     "model": {wire.WatchListeners, wire.ReadCredential},
+    "packages": {wire.ReadCredential, wire.VouchForRegistry},
     "frontdoor": {wire.WatchListeners, wire.ReadCertificates, wire.ReadCredential, wire.Exec, wire.Dial},
 }  # fmt: skip
 SPENDS = {
     "frontdoor": (PROXY_CREDENTIAL, SSO_CREDENTIAL),
     "egress": (PROXY_CREDENTIAL, WEBHOOK_CREDENTIAL),
     "git": (PROXY_CREDENTIAL, f"{GIT_CREDENTIAL_PREFIX}*"),
+    "packages": (PROXY_CREDENTIAL, f"{REGISTRY_CREDENTIAL_PREFIX}*"),
     "model": (PROXY_CREDENTIAL, *PROVIDER_CREDENTIALS, f"{MODEL_CREDENTIAL_PREFIX}*"),
 }
 """A secret goes only to the daemon that spends it."""
@@ -119,6 +122,7 @@ class Hostd:
                 self.networks.ensure(org_id)
             case wire.RemoveNetwork(org_id):
                 self.networks.remove(org_id)
+                self.workspaces.authorities.remove(org_id)
             case wire.StartWorkspace(spec, create):
                 self.networks.ensure(spec.org.id)
                 return wire.Done(self.workspaces.start(spec, create))
@@ -155,6 +159,8 @@ class Hostd:
                 return self.door.certificates()
             case wire.ReadAuthority():
                 return self.door.local_authority()
+            case wire.VouchForRegistry(org_id, host):
+                return wire.Certificates([wire.Served([host], self.workspaces.authorities.leaf(org_id, host))])
             case wire.ReadHostKey():
                 return wire.PublicHostKey(self.host_key.public())
             case wire.SignKeyExchange(exchange_hash):

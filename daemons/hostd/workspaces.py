@@ -26,6 +26,7 @@ from daemons.hostd.listeners import HandOver, open_broker_listeners
 from daemons.hostd.pool import Pool
 from daemons.hostd.processes import Incarnation, reap, signal_all, wait_for_exit
 from daemons.hostd.programs import run
+from daemons.hostd.registry_authorities import RegistryAuthorities
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,8 @@ def _identity(spec: WorkspaceSpec) -> dict[str, Any]:
 
 
 class Workspaces:
-    def __init__(self, pool: Pool, limits: Limits) -> None:
+    def __init__(self, pool: Pool, limits: Limits, authorities: RegistryAuthorities) -> None:
+        self.authorities = authorities
         self.locks = KeyedLocks()
         self.hand_over = HandOver()
         self._pool = pool
@@ -82,6 +84,13 @@ class Workspaces:
                 self.stop(folder.name)
             except (OSError, Unavailable):
                 log.exception("cannot clear %s away", folder.name)
+
+    def renew_trust(self) -> None:
+        """An install may have changed the roots or the registries under workspaces that kept running."""
+        for spec in (workspace.spec for workspace in self.running()):
+            with self.locks.hold(spec.id):
+                if spec.id in self._running:
+                    Bundle(spec.id).trust(self.authorities.certificate(spec.org.id))
 
     def running(self) -> list[Workspace]:
         return [workspace for workspace in list(self._running.values()) if workspace.init.alive()]
@@ -130,6 +139,7 @@ class Workspaces:
         if spec.docker == "privileged":
             audit.record(PrivilegedStart(**_identity(spec), owner=spec.owner))
         bundle.make(spec)
+        bundle.trust(self.authorities.certificate(spec.org.id))
         self._pool.mount_volume(spec.id, bundle.volume)
         self._pool.grow_volume(spec.id, bundle.volume, spec.size.disk_bytes)
         bundle.furnish_volume(spec, image)

@@ -11,8 +11,8 @@ from twisted.internet.defer import Deferred, DeferredLock
 from appliance.providers.refusal import Refused
 from appliance.wire.codec import Channel, decoder_for
 from daemons.common.links import Reactor
+from daemons.common.offloading import in_thread
 from daemons.model import helper
-from daemons.model.threads import in_thread
 
 JOB_SECONDS = 60
 _RESULTS = decoder_for(helper.Result)

@@ -6,9 +6,9 @@ from functools import partial
 from appliance.errors import Unavailable
 from appliance.providers.refusal import Refused
 from appliance.wire import hostd
+from daemons.common.errands import Errands
 from daemons.common.links import Reactor
-from daemons.model.errands import Errands
-from daemons.model.threads import in_thread
+from daemons.common.offloading import in_thread
 
 FRESH_SECONDS = 10
 

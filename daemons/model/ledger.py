@@ -25,8 +25,8 @@ from appliance.audit.events.model import ModelClosed
 from appliance.files import sync_directory
 from appliance.policy.spend import Heading, Question, Row, Totals, row_of
 from daemons.common.links import Reactor
+from daemons.common.offloading import in_thread
 from daemons.common.recorder import Recorder
-from daemons.model.threads import in_thread
 from daemons.model.usage_store import Sums, UsageStore
 
 log = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ from appliance.config import Price
 from appliance.policy.model_names import closest
 from appliance.providers.catalogue import Provider
 from appliance.providers.prices import Card, overridden
+from daemons.common.errands import Errands
 from daemons.model import helper
-from daemons.model.errands import Errands
 from daemons.model.helpers import Helper
 
 MOST_REMEMBERED = 4096

@@ -21,7 +21,17 @@ visudo --check --quiet
 groupadd --gid 1000 dev
 useradd --uid 1000 --gid 1000 --create-home --shell /bin/bash --no-log-init dev
 install -d -o dev -g dev /home/dev/.local /home/dev/.local/bin /home/dev/.local/lib
-echo 'prefix=${HOME}/.local' > /home/dev/.npmrc
+# yarn and pnpm do not read Debian's /etc/npmrc, and yarn's own default is a host that no preset has.
+registry=$(npm config get registry --no-update-notifier --cache=/tmp/npm)
+rm -rf /tmp/npm
+for home in /root /home/dev; do
+    { grep -v '^registry=' /etc/npmrc || true; echo "registry=$registry"; } > $home/.npmrc
+    echo "npmRegistryServer: \"${registry%/}\"" > $home/.yarnrc.yml
+done
+echo 'prefix=${HOME}/.local' >> /home/dev/.npmrc
+# The organisation's CA for package registries. The first link keeps it when update-ca-certificates replaces the second.
+ln -s /run/appliance/packages-ca.crt /usr/local/share/ca-certificates/appliance-packages.crt
+ln -sf /run/appliance/ca-bundle.crt /etc/ssl/certs/ca-certificates.crt
 # The git broker's addresses. This comes first, so that whatever the workspace adds to the file wins.
 sed -i '1i [include]\n\tpath = /run/appliance/gitconfig' /etc/gitconfig
 mkdir -p /home/dev/.config/gh
@@ -42,6 +52,6 @@ for kind in uid gid; do
 done
 python3 -B -c 'from docker.auth import INDEX_NAME; print(f"unqualified-search-registries = [{INDEX_NAME!r}]")' \
     > /etc/containers/registries.conf.d/50-appliance.conf
-chown -R dev:dev /home/dev/.npmrc /home/dev/.config /home/dev/.claude.json
+chown -R dev:dev /home/dev/.npmrc /home/dev/.yarnrc.yml /home/dev/.config /home/dev/.claude.json
 rm -f /var/log/apt/* /var/log/*.log
 EOF

@@ -47,6 +47,7 @@ def _each(allowed, *routes, **fields):
 _RULE, _GATE_RULE, _REPO = {"hosts": "routes.test"}, {"kind": "path", "name": "x"}, {"repositories": ["routes/app"]}
 _ENDPOINT = {"url": "https://keyless-models.lab.test/v1"}
 _ENROLMENT = {"secret": "none", "name": "any", "public_key": "0" * 64, "system": "any", "version": "1"}
+_BLOCK, _LOGIN = {"kind": "block", "packages": ["routes@1.0.0"]}, {"host": "npm.lab.test", "secret": "v"}
 _SPARE, _NO_LINK = {"name": "spare"}, {"secret": "none"}
 _MARK, _REMOVING = {"label": "mark"}, ("DELETE", W, None)
 
@@ -150,6 +151,15 @@ API = {
     f"PUT {O}/model/endpoints/{{name}}": Case(ADMINS, _ENDPOINT),
     f"DELETE {O}/model/endpoints/{{name}}": Case(ADMINS, before=("PUT", f"{O}/model/endpoints/mine", _ENDPOINT)),
     f"POST {O}/model/usage/restore": Case(OPERATOR, {"rows": []}),
+    # Packages.
+    **_each(ORG | READING, f"GET {O}/packages/registries", f"GET {O}/packages/rules"),
+    f"GET {O}/packages/fetches": Case(OVERSEERS, query="package=six"),
+    f"POST {O}/packages/rules": Case(ADMINS, _BLOCK),
+    f"POST {O}/packages/rules/remove": Case(ADMINS, _BLOCK, before=("POST", f"{O}/packages/rules", _BLOCK)),
+    f"POST {O}/packages/logins": Case(ADMINS, _LOGIN),
+    f"POST {O}/packages/logins/remove": Case(
+        ADMINS, {"host": "npm.lab.test"}, before=("POST", f"{O}/packages/logins", _LOGIN)
+    ),
     # The record.
     **_each(OVERSEERS, *(f"GET {O}/audit/{part}" for part in ("events", "egress", "export", "tail", "verify"))),
     **_each(OVERSEERS, f"GET {O}/audit/usage", f"GET {O}/audit/attempts", query="since=2027-01-01T00:00:00Z"),
@@ -169,6 +179,8 @@ PAGES = {
     f"GET {P}/start": Case(ADMINS | READING),
     f"GET {P}/audit": Case(OVERSEERS),
     f"GET {P}/computers": Case(ORG | READING),
+    f"GET {P}/packages": Case(OVERSEERS, query="package=six"),
+    f"GET {P}/policy/packages": Case(ORG | READING),
     **_each(
         ORG | READING, *(f"GET {P}/{page}" for page in ("workspaces", "approvals", "repositories", "usage", "boundary"))
     ),

@@ -10,7 +10,7 @@ from appliance.addresses import GATEWAY, PROXY_PORT, WORKSPACE_RANGE
 from tests.e2e.driving import Org, Workspace, eventually, supervise
 
 PORT = 7007
-DAEMONS = ("attach", "control", "dns", "egress", "git", "model", "audit", "hostd")
+DAEMONS = ("attach", "control", "dns", "egress", "git", "model", "packages", "audit", "hostd")
 
 # Prints which of the addresses greet it on PORT, over TCP or UDP.
 PROBE = f"""
@@ -213,7 +213,7 @@ ASK_HOSTD = """
 import sys
 from appliance.errors import ApplianceError
 from appliance.wire import hostd
-replies = hostd.Surveyed | hostd.Secret | hostd.Labels | hostd.Signature | hostd.Done
+replies = hostd.Surveyed | hostd.Secret | hostd.Labels | hostd.Signature | hostd.Certificates | hostd.Done
 try:
     print(type(hostd.ask(eval(sys.argv[1], vars(hostd)), replies)).__name__)
 except ApplianceError as error:
@@ -236,6 +236,11 @@ except ApplianceError as error:
         ("appliance-model", "ReadCredential(ORG, 'anthropic')", "Secret"),
         ("appliance-model", "ReadCredential(ORG, 'git-1')", "refused"),
         ("appliance-model", "SignLabels([b'x'])", "refused"),
+        ("appliance-packages", "ReadCredential(ORG, 'registry-1')", "Secret"),
+        ("appliance-packages", "ReadCredential(ORG, 'anthropic')", "refused"),
+        ("appliance-packages", "VouchForRegistry(ORG, 'npm.lab.test')", "Certificates"),
+        ("appliance-packages", "VouchForRegistry(ORG, 'allowed.test')", "refused"),
+        ("appliance-egress", "VouchForRegistry(ORG, 'npm.lab.test')", "refused"),
         ("appliance-git", "SignLabels([b'x'])", "Labels"),
         ("appliance-git", "ReadCredential(ORG, 'git-1')", "Secret"),
         ("appliance-git", "ReadCredential(ORG, 'anthropic')", "refused"),
@@ -269,5 +274,6 @@ def test_only_the_proxys_and_the_brokers_users_can_connect_out(lab):
         "egress": True,
         "git": True,
         "model": True,
+        "packages": True,
         "audit": False,
     }

@@ -69,7 +69,7 @@ def test_the_examples_in_the_example_are_valid(read, certificate):
     inventory = read(re.sub(r"  (certificate|key): /.*\n", "", stated))
     defaults = msgspec.structs.asdict(Settings())
     same = {name for name, value in msgspec.structs.asdict(inventory.settings).items() if value == defaults[name]}
-    assert same == {"domain", "limits", "default_presets", "harden"}
+    assert same == {"domain", "limits", "package_cache_bytes", "default_presets", "harden"}
     assert inventory.credentials == [CredentialFile("default", "anthropic", str(read.folder / "secrets/anthropic.key"))]
 
 

@@ -32,6 +32,7 @@ packages=$($python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 cd /root/appliance
 # Only modules are replaced: the release also holds data that its wheel gathered from elsewhere in the tree.
 find "$packages/appliance" "$packages/daemons" -name '*.py' -not -path '*/install/data/*' -delete
+rm -r "$packages/daemons/control/migrations"
 cp --recursive --no-preserve=mode appliance daemons "$packages"
 $python -m compileall -q -f "$packages/appliance" "$packages/daemons"
 appliance-daemons start

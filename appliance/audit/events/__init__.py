@@ -11,6 +11,7 @@ from appliance.audit.events.computer import ComputerEvent
 from appliance.audit.events.git import GitEvent
 from appliance.audit.events.identity import IdentityEvent
 from appliance.audit.events.model import ModelEvent
+from appliance.audit.events.packages import PackageEvent
 from appliance.audit.events.record import RecordEvent
 from appliance.audit.events.transfer import TransferEvent
 from appliance.audit.events.volumes import VolumeEvent
@@ -222,6 +223,7 @@ AnyEvent = (
     | PacketDropped | DropFlood | FirewallRestored | RecordEvent
     | AttachEvent | AgentEvent
     | ComputerEvent
+    | PackageEvent
     | GitEvent | ModelEvent | IdentityEvent
 )  # fmt: skip
 

@@ -4,6 +4,7 @@ Nothing is copied. Only the addresses are taken, and the image's files are writt
 """
 
 import configparser
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -33,6 +34,12 @@ class Clients:
         plain = [urlsplit(url).netloc for urls in self.pip.values() for url in urls if url.startswith("http:")]
         options = self.pip | {"trusted-host": list(dict.fromkeys(plain)), "break-system-packages": ["true"]}
         return "[global]\n" + "".join(f"{name} = {' '.join(words)}\n" for name, words in options.items() if words)
+
+    def uv_toml(self) -> str:
+        """uv reads none of pip's settings."""
+        indexes = [(url, "false") for url in self.pip.get("extra-index-url", [])]
+        indexes += [(url, "true") for url in self.pip.get("index-url", [])[:1]]
+        return "".join(f"[[index]]\nurl = {json.dumps(url)}\ndefault = {default}\n" for url, default in indexes)
 
     def npmrc(self) -> str:
         return "".join(f"{name}={urls[0]}/\n" for name, urls in self.npm.items())

@@ -66,6 +66,7 @@ def _gather(request: Request) -> Inputs:
     files = {name.removeprefix(_RECIPE): data for name, data in request.data.items() if name.startswith(_RECIPE)}
     files["distribution.sources"] = "\n".join(source.stanza() for source in sources).encode()
     files["files/etc/pip.conf"] = clients.pip_conf().encode()
+    files["files/etc/uv/uv.toml"] = clients.uv_toml().encode()
     files["files/etc/npmrc"] = clients.npmrc().encode()
     for number, pem in enumerate(request.extra_cas):
         files[f"files/usr/local/share/ca-certificates/appliance-{number}.crt"] = pem.encode()

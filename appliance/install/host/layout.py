@@ -17,5 +17,18 @@ INSTALLER_CACHE = Path("/var/cache/appliance")
 
 SERVICE_USERS = tuple(
     f"appliance-{name}"
-    for name in ("control", "audit", "dns", "egress", "git", "model", "forward", "frontdoor", "attach", "chat", "acme")
+    for name in (
+        "control",
+        "audit",
+        "dns",
+        "egress",
+        "git",
+        "model",
+        "packages",
+        "forward",
+        "frontdoor",
+        "attach",
+        "chat",
+        "acme",
+    )
 )

@@ -79,6 +79,7 @@ def _layers(app: Services, caller: Caller, org: Org, stated: policy.PolicyView) 
             Layer("good" if denying else "warn", "Denying unlisted" if denying else "Only observing", egress),
             "dns",
             "egress",
+            "packages",
         ),
         "brokers": unless_down(Layer("good", "Serving", brokers), "git", "model"),
         "approvals": Layer(

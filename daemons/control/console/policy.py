@@ -5,7 +5,7 @@ from fastapi import APIRouter, Response
 from appliance.errors import ApplianceError
 from appliance.policy.egress import INVENTORY, PRESET
 from appliance.policy.layers import MEMBER, ORGANISATION
-from daemons.control.api import credentials, models, policy, quotas, repos
+from daemons.control.api import credentials, models, packages, policy, quotas, repos
 from daemons.control.api.common import OrgName, Overseer, SignedIn
 from daemons.control.console import settings
 from daemons.control.console.pages import Page, Visit
@@ -44,6 +44,14 @@ def providers(page: Page, caller: SignedIn, org: OrgName, member: str = "") -> R
 def sizes(page: Page, caller: SignedIn, org: OrgName, member: str = "") -> Response:
     offered, used = quotas.list_sizes(page.app, caller, org), quotas.list_quotas(page.app, caller, org, member)
     return _with_settings(page, caller, org, member, "sizes", "quota", sizes=offered, quotas=used)
+
+
+@router.get("/orgs/{org}/policy/packages")
+def package_rules(page: Page, caller: SignedIn, org: OrgName, member: str = "") -> Response:
+    org = page.app.context.directory.org(org).name
+    rules = page.slice(packages.list_rules(page.app, caller, org))
+    found = packages.list_registries(page.app, caller, org)
+    return _with_settings(page, caller, org, member, "package_rules", "packages", rules=rules, registries=found)
 
 
 @router.get("/orgs/{org}/policy/egress")

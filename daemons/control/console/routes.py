@@ -7,6 +7,7 @@ from daemons.control.console import (
     computers,
     entry,
     git,
+    packages,
     people,
     platform,
     policy,
@@ -16,5 +17,18 @@ from daemons.control.console import (
 
 ROUTERS = [
     each.router
-    for each in (assets, entry, workspaces, approvals, policy, people, computers, git, record, boundary, platform)
+    for each in (
+        assets,
+        entry,
+        workspaces,
+        approvals,
+        policy,
+        people,
+        computers,
+        git,
+        packages,
+        record,
+        boundary,
+        platform,
+    )
 ]

@@ -6,6 +6,7 @@ from appliance.policy.settings import SETTINGS, Setting
 from appliance.providers.reach import KINDS
 from daemons.control.api.policy import PolicyView
 
+_REGISTRY_MODES = "`read-only` passes only reads. `publish` passes uploads too. `tunnel` turns decryption off."
 _WORDS = {
     "profile": ("Profile", "How far workspaces are trusted. The table below shows what it fixes."),
     "egress.mode": ("Unlisted hosts", "`deny` refuses them. `observe` lets them through, and records that."),
@@ -28,6 +29,13 @@ _WORDS = {
     "gate.size": ("Large files", "A file is over the limit."),
     "gate.max_file_mb": ("Largest file", "In MB, or `none`."),
     "gate.commands": ("Commands", "One of the gate's commands fails on the pushed commit."),
+    "packages.npm": ("npm", _REGISTRY_MODES),
+    "packages.pypi": ("Python indexes", _REGISTRY_MODES),
+    "packages.apt": ("apt", _REGISTRY_MODES),
+    "packages.min_age": (
+        "Minimum release age",
+        "Like `7d`, or `none`. npm and Python resolvers pick an older release.",
+    ),
     "model.allow": ("Allowed models", "`all`, `none`, or a list like `anthropic/claude-sonnet-*, openai/gpt-5`."),
     "model.provider_tools": ("Provider-side tools", f"`all`, `none`, or some of: {', '.join(KINDS)}."),
     "model.budget_usd": ("Budget", "Dollars a month, or `none`."),
@@ -43,7 +51,7 @@ TRAITS = {
     "attach_transfer_docker": "Attach, file transfer and Docker",
     "sudo": "sudo in the workspace",
 }
-_SECTIONS = ("gate", "model", "quota")
+_SECTIONS = ("gate", "model", "quota", "packages")
 
 
 class Shown(NamedTuple):

@@ -45,6 +45,8 @@
       owner: appliance-git
     - path: /var/lib/appliance/model
       owner: appliance-model
+    - path: /var/lib/appliance/packages
+      owner: appliance-packages
     - path: /var/lib/appliance/acme
       owner: appliance-acme
     - path: /var/log/appliance

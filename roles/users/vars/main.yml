@@ -7,6 +7,7 @@ users_names:
   - appliance-egress
   - appliance-git
   - appliance-model
+  - appliance-packages
   - appliance-frontdoor
   - appliance-attach
   - appliance-chat

@@ -13,7 +13,8 @@ from appliance.config import Acme, HostConfig, OwnCertificate
 from appliance.config import Door as DoorConfig
 from appliance.errors import Unavailable
 from daemons.hostd import acme
-from daemons.hostd.authority import Authority
+from daemons.hostd.authority import Authority, load_ca
+from daemons.hostd.authority import issue as issue_from
 from daemons.hostd.door import Door
 from tests.issuing import Issued, issue
 
@@ -43,12 +44,13 @@ def served(door):
 
 def test_the_local_ca_vouches_for_its_own_domain_and_no_other(tmp_path):
     authority = Authority(tmp_path, DOMAIN)
-    ca = Issued(*authority._load())
+    ca = Issued(*load_ca(authority._stored()))
     verify = PolicyBuilder().store(Store([ca.certificate])).build_server_verifier
     leaf = x509.load_pem_x509_certificate(authority.leaf())
     assert verify(x509.DNSName(f"code-1.{DOMAIN}")).verify(leaf, [])
-    authority._domain = "bank.example.com"
-    forged = x509.load_pem_x509_certificate(authority._issue())
+    forged = x509.load_pem_x509_certificate(
+        issue_from(authority._stored(), "forged", [x509.DNSName("bank.example.com")])
+    )
     with pytest.raises(VerificationError, match="name constraint"):
         verify(x509.DNSName("bank.example.com")).verify(forged, [])
     assert Authority(tmp_path, DOMAIN).certificate() == authority.certificate()

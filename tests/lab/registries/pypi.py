@@ -32,8 +32,11 @@ def _build(directory):
     # This one is pinned once for each Python, and pip judges a marker by the Python that runs it.
     compiled += re.findall(r"(?m)^(rpds-py==\S+)(?: ; python_full_version >=.*)? \\$", pinned)
     call(*download, "--no-deps", "--only-binary", ":all:", "--python-version", CLIENT_PYTHON, *compiled)
+    write_index(directory)
 
-    links = defaultdict(list)
+
+def write_index(directory):
+    files, links = directory / addresses.PYPI_FILES / "packages", defaultdict(list)
     for file in sorted(files.iterdir()):
         digest = hashlib.sha256(file.read_bytes()).hexdigest()
         address = f"https://{addresses.PYPI_FILES}/packages/{file.name}#sha256={digest}"

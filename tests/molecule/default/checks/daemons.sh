@@ -1,5 +1,5 @@
 status() { awk -v key="$2:" '$1 == key {print $2}' "/proc/$1/status"; }
-for name in attach chat control audit archive upkeep forward dns egress git model frontdoor; do
+for name in attach chat control audit archive upkeep forward dns egress git model packages frontdoor; do
     pid=$(appliance-daemons ctl daemons pid $name)
     echo "$name $(ps -o user:20=,group:20= -p "$pid" | xargs) $(status "$pid" CapPrm) $(status "$pid" NoNewPrivs)"
 done

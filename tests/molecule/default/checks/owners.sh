@@ -1,5 +1,5 @@
 cd /var/lib/appliance
-stat --format '%a %U:%G %n' . acme audit chat checkpoints control credentials git images index keys model pool pool.img \
+stat --format '%a %U:%G %n' . acme audit chat checkpoints control credentials git images index keys model packages pool pool.img \
     /etc/appliance/{config.json,ca-bundle.crt} /opt/appliance/tools{,/bin,/bin/appliance,/init,/editor/bin/node} \
     /opt/appliance/assets/xterm/{xterm.js,LICENSE} /run/appliance{,/acme,/attach,/audit,/control,/frontdoor} \
     /run/appliance/supervisor /var/log/appliance

@@ -1,6 +1,6 @@
 """An HTTP/1.1 connection for coroutines. Neither direction holds more than a little, however much passes."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
 import h11
@@ -14,6 +14,20 @@ from daemons.common.links import Reactor
 BUFFERED_BYTES = 1 << 18
 SILENT_SECONDS = 600
 
+Headers = Mapping[str, str]
+
+
+def headers_of(event: h11.Request | h11.Response) -> dict[str, str]:
+    return {name.decode(): value.decode("latin-1") for name, value in event.headers}
+
+
+def encoded(headers: Headers) -> list[tuple[bytes, bytes]]:
+    return [(name.encode(), value.encode("latin-1")) for name, value in headers.items()]
+
+
+def only(headers: Headers, *names: str) -> dict[str, str]:
+    return {name: headers[name] for name in names if name in headers}
+
 
 class HttpStream(Protocol):
     transport: Any
@@ -24,6 +38,8 @@ class HttpStream(Protocol):
         self.ending: BaseException | None = None
         self.patience: float = SILENT_SECONDS
         self.when_lost: Callable[[], object] = lambda: None
+        self.proxy_headers: list[tuple[bytes, bytes]] | None = None
+        """Set when the far end is the upstream proxy, which wants whole addresses."""
         self._clock = clock
         self._unread: list[bytes] = []
         self._unread_bytes = 0

@@ -1,0 +1,1 @@
+"""What the package proxy knows of npm, Python indexes and apt. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""Package registries: rules, logins, and what the package proxy is told."""
