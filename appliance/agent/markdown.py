@@ -1,16 +1,45 @@
 """Markdown that is still arriving, cut where nothing that follows can change what came before."""
 
 import re
+from contextlib import suppress
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock
+from markdown_it.token import Token
 
-LONGEST = 100_000
-"""More than this is not parsed at once, since that would hold up everything else. It is shown as it is."""
-_SHORT = 1500
+LONGEST = 200_000
+_MOST_TOKENS = 60_000
+_SHORT = 1000
 _GROWTH = 16
 
-parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
-_outliner = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["inline", "text_join"])
+
+class _TooMuch(Exception):
+    pass
+
+
+def _within_bounds(state: StateBlock, *_: object) -> bool:
+    if len(state.tokens) > min(200 + 3 * len(state.src), _MOST_TOKENS):
+        raise _TooMuch
+    return False
+
+
+def _parser() -> MarkdownIt:
+    # Links by reference would let a short text repeat a long address without end, and could not be cut apart.
+    made = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("reference")
+    # A table fills its short rows with cells. It asks the rules of this chain before each row.
+    made.block.ruler.before("table", "bounds", _within_bounds, {"alt": ["blockquote"]})
+    return made
+
+
+_whole, _outline = _parser(), _parser().disable(["inline", "text_join"])
+
+
+def parse(text: str, parser: MarkdownIt = _whole) -> list[Token]:
+    """What is so large that parsing it would hold up everything else comes back as it is, in one block of code."""
+    with suppress(_TooMuch):
+        if len(text) <= LONGEST:
+            return parser.parse(text)
+    return [Token("code_block", "code", 0, content=text, block=True)]
 
 
 class Arriving:
@@ -19,7 +48,7 @@ class Arriving:
         self.tail = ""
         """What may still change."""
         self.fence = ""
-        """The marks that opened the block of code which the tail was last seen to be."""
+        """The marks that opened the block of code in which the tail was last seen to end."""
         self._by_item, self._unparsed = by_item, 0
 
     def add(self, text: str) -> bool:
@@ -37,14 +66,14 @@ class Arriving:
     def settle(self) -> str:
         """Takes the finished blocks from the tail."""
         self._unparsed = 0
-        if len(self.tail) > LONGEST:
-            return ""
         # A line that has not ended could still turn out to belong to the block before it.
         lines = self.tail.split("\n")[:-1]
-        start = 0
-        for token in _outliner.parse("\n".join([*lines, ""])):
+        start, self.fence = 0, ""
+        for token in parse("\n".join([*lines, ""]), _outline):
             if token.map and (not token.level or (self._by_item and token.level == 1 and token.tag == "li")):
-                start, self.fence = token.map[0], token.markup if token.type == "fence" else ""
+                start, end = token.map
+                unclosed = token.type == "fence" and token.content.count("\n") == end - start - 1
+                self.fence = token.markup if unclosed else ""
         length = sum(map(len, lines[:start])) + start
         settled, self.tail = self.tail[:length], self.tail[length:]
         return settled

@@ -28,6 +28,7 @@ _HEADERS = HEADERS | {
     "referrer-policy": "same-origin",
 }
 _TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_FILES = {f"/static/{each.name}": each for each in STATIC.iterdir()}
 _NEW_LINK = "press Enter where `appliance agent web` is running for a new link, or start it again"
 
 
@@ -58,7 +59,7 @@ class Door:
             return refusal(403, "a request that changes something must name its origin")
         if reading and path == "/":
             return HTMLResponse(page("/static", Setup(base="", place=""), "launch.js"), headers=_HEADERS)
-        if reading and (file := {f"/static/{each.name}": each for each in STATIC.iterdir()}.get(path)):
+        if reading and (file := _FILES.get(path)):
             return Response(file.read_bytes(), headers=_HEADERS, media_type=_TYPES.get(file.suffix))
         if request.method == "POST" and path == "/launch":
             return self._trade(request.headers.get("x-launch-code", ""))

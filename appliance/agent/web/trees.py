@@ -6,7 +6,7 @@ from typing import Any
 
 from markdown_it.token import Token
 
-from appliance.agent.markdown import LONGEST, Arriving, parser
+from appliance.agent.markdown import Arriving, parse
 
 Tree = list[Any]
 
@@ -17,9 +17,7 @@ _LINE_START = 8
 
 def trees(text: str) -> list[Tree]:
     """One for each block."""
-    if len(text) > LONGEST:
-        return [["pre", {}, text]]
-    return _children(parser.parse(text))
+    return _children(parse(text))
 
 
 def _children(tokens: Sequence[Token]) -> list[Any]:

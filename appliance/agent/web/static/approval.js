@@ -34,7 +34,7 @@ export function approvalCard(approval) {
   const until = approval.expires_at && new Date(approval.expires_at).toLocaleTimeString([], { timeStyle: "short" });
   const fact = (name, ...value) => [h("dt", null, name), h("dd", null, value)];
   return h("section.approval", { "aria-label": "Approval", tabIndex: -1 },
-    h("h2", null, icon("shield"), title(approval), until && h("small", null, `Denied at ${until} if unanswered`)),
+    h("h2", null, icon("shield"), h("span", null, title(approval)), until && h("small", null, `Denied at ${until} if unanswered`)),
     subject,
     h("dl", null,
       fact("Why", visible(approval.description)),

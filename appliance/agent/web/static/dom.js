@@ -25,7 +25,7 @@ const ICONS = {
   up: "M12 19V5m-6 6 6-6 6 6", stop: "M7 7h10v10H7z", more: "M5 12h.5M12 12h.5M19 12h.5", open: "m9 6 6 6-6 6",
   logo: "M12 2l9 5v10l-9 5-9-5V7zM9 9h6v6H9z", shell: "m5 7 5 5-5 5m8 0h6", write: "M4 20h4L19 9l-4-4L4 16zm9-13 4 4",
   read: "M6 3h8l5 5v13H6zm4 10h5m-5 4h5", external: "M9 3v5m6-5v5M6 8h12v4a6 6 0 0 1-12 0zm6 10v3",
-  thought: "M9 18h6m-5 3h4M8.500 15a6 6 0 1 1 7 0z", shield: "M12 3l8 3v6c0 5-4 8-8 9-4-1-8-4-8-9V6z",
+  thought: "M9 18h6m-5 3h4M8.5 15a6 6 0 1 1 7 0z", shield: "M12 3l8 3v6c0 5-4 8-8 9-4-1-8-4-8-9V6z",
   plan: "M9 6h11M9 12h11M9 18h11M4 6h.5M4 12h.5M4 18h.5",
 };
 
