@@ -25,6 +25,8 @@ class Step:
     """The stream ends after the text, unfinished."""
     hold: threading.Event | None = None
     """The stream stalls after the text, until this is set."""
+    thinking: str = ""
+    """In Anthropic's format only."""
 
 
 def call(tool, **arguments):
@@ -39,6 +41,9 @@ def _halves(arguments):
 def _anthropic(step, pieces):
     usage = {"input_tokens": step.input_tokens - step.cached_tokens, "cache_read_input_tokens": step.cached_tokens}
     yield {"type": "message_start", "message": {"usage": usage | {"output_tokens": 1}}}
+    if step.thinking:
+        yield {"type": "content_block_start", "index": 999, "content_block": {"type": "thinking", "thinking": ""}}
+        yield {"type": "content_block_delta", "index": 999, "delta": {"thinking": step.thinking}}
     yield {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}
     for piece in pieces:
         yield {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": piece}}

@@ -133,12 +133,13 @@ class Transcript:
         title = "Run this command?" if command else "Make this change?" if diff else "Allow this call?"
         title = "Run this again outside the sandbox?" if approval["kind"] == "elevation" else title
         subject = diff or command or "\n".join(f"{name}: {value!r}" for name, value in approval["input"].items())
-        show(plain(title, "bold yellow"), Source(subject, diff=bool(diff)), gap=True)
+        show(plain(title, "bold yellow"), gap=True)
+        self._screen.print_lines(rows := self._screen.pen.lines(Source(subject, diff=bool(diff))))
         facts = {"Why": approval["description"], "Rule": "{rule} ({layer})".format_map(approval)}
         if approval["remember"]:
             facts["Remember"] = f"allows {approval['remember']}"
-        if (length := len(self._screen.pen.lines(Source(subject)))) > 12:
-            facts["Length"] = f"{length:,} rows, all shown above"
+        if len(rows) > 12:
+            facts["Length"] = f"{len(rows):,} rows, all shown above"
         show(*(Text.assemble((f"  {name}: ", "dim"), _one_line(fact)) for name, fact in facts.items()))
 
     def _ending(self, turn: Record) -> None:

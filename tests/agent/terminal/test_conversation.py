@@ -107,9 +107,10 @@ def test_a_turn_can_be_steered_and_stopped(user, provider):
         return [each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"] == ["sleep", "61.25"]]
 
     hold, sleep = threading.Event(), call("bash", command="echo sta''rted; sleep 61.25")
-    provider.says(Step("Thinking aloud", hold=hold), sleep, sleep)
+    provider.says(Step("Thinking aloud", hold=hold, thinking="Tabs or spaces?"), sleep, sleep)
     with conversing(user, "--posture", "full-access") as terminal:
         terminal.enter("Go")
+        terminal.shows("Reasoning: Tabs or spaces?")
         terminal.shows("Thinking aloud")
         terminal.enter("Use tabs")
         terminal.shows("waits for the next step")

@@ -52,10 +52,14 @@ def test_a_plan_is_carried_out_under_approvals(page, person):
 
 def test_a_turn_shows_live_output_and_can_be_steered_and_stopped(page, person):
     hold = threading.Event()
-    person.provider.says(Step("One moment", hold=hold), call("bash", command="echo started; sleep 60"))
+    person.provider.says(
+        Step("One moment", hold=hold, thinking="Tabs or spaces?"), call("bash", command="echo started; sleep 60")
+    )
     page.get_by_label("Posture").select_option("Full Access")
     say(page, "Go")
     expect(page.locator(".reply")).to_have_text("One moment")
+    page.get_by_text("Reasoning").click()
+    expect(page.get_by_text("Tabs or spaces?")).to_be_visible()
     say(page, "Use tabs")
     expect(page.get_by_text("before its next step")).to_be_visible()
     hold.set()
