@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from appliance import safekeeping
+from appliance import __version__, safekeeping
 from appliance.cli import sign_in
 from appliance.cli.common import Name, confirm, say, yes_option
 from appliance.cli.dialling import Untrusted, dial
@@ -68,7 +68,7 @@ def _trade(home: Home, to: sign_in.SignIn, code: Code, name: str) -> dict[str, s
     made = sorted({str(each) for each in folders if not each.exists()})
     try:
         # The key first: if it cannot be kept, the code is not spent.
-        said = {"public_key": identity.make_key(home).hex(), "system": identity.system(), "version": identity.version()}
+        said = {"public_key": identity.make_key(home).hex(), "system": identity.system(), "version": __version__}
         enrolled: dict[str, str] = ask(to, "POST", "computers", said | {"secret": code.secret, "name": name})
         home.write(Enrolment(to.origin, to.ca, enrolled["id"], enrolled["name"], made))
     except BaseException:

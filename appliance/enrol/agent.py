@@ -18,7 +18,8 @@ from secrets import token_hex
 
 import msgspec
 
-from appliance.enrol import environment, identity, ports
+from appliance import __version__
+from appliance.enrol import environment, ports
 from appliance.enrol.channels import hang_up
 from appliance.enrol.home import Home, Running, Standing
 from appliance.enrol.link import Link
@@ -33,7 +34,7 @@ log = logging.getLogger(__name__)
 PORTS = ("git", "model", "proxy", "control")
 HEAD_SECONDS = 60
 LINK_SECONDS = 15
-ANSWER_SECONDS = 3
+ANSWER_SECONDS, FIRST_ANSWER_SECONDS = 3, 8
 TICK_SECONDS = 1
 ALIVE_SECONDS = 30
 """How often it shows that it lives. One that has missed three hands neither ports nor secret on to the next."""
@@ -186,13 +187,13 @@ class Agent:
             self._home.use_network()
             self._write_down()
             try:
-                await self._link.catch_up(ANSWER_SECONDS)
+                await self._link.catch_up(ANSWER_SECONDS if self._profile else FIRST_ANSWER_SECONDS)
             except ApplianceError as error:
                 trouble = error
         refused = isinstance(trouble, Forbidden | Unauthenticated)
         standing = Standing(
             self._running.countersign,
-            identity.version(),
+            __version__,
             str(trouble) if trouble else None,
             refused,
             self._spool.waiting(),

@@ -26,8 +26,7 @@ RestartSec=2
 WantedBy=default.target
 """
 # `schtasks /SC ONLOGON` is for every user, and so needs an administrator. A trigger for one's own sign-in does not.
-_TASK = """<?xml version="1.0" encoding="UTF-16"?>
-<Task version="1.2" xmlns="http://schemas.microsoft.com/windows/2004/02/mit/task">
+_TASK = """<Task version="1.2" xmlns="http://schemas.microsoft.com/windows/2004/02/mit/task">
   <Triggers><LogonTrigger><Enabled>true</Enabled><UserId>{user}</UserId></LogonTrigger></Triggers>
   <Principals>
     <Principal id="Author">
@@ -55,8 +54,9 @@ def agent_command(home: Home) -> list[str]:
 
 
 def _succeeds(*command: str | Path) -> bool:
+    nowhere = subprocess.DEVNULL
     with suppress(OSError, subprocess.TimeoutExpired):
-        return not subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30).returncode
+        return not subprocess.call(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, timeout=30)
     return False
 
 
@@ -138,7 +138,8 @@ class ScheduledTask:
         program, *arguments = agent_command(self._home)
         user = "\\".join(filter(None, [os.environ.get("USERDOMAIN"), getpass.getuser()]))
         task, command = self.folder / "task.xml", subprocess.list2cmdline(arguments)
-        task.write_text(_TASK.format(user=escape(user), program=escape(program), arguments=escape(command)), "utf-16")
+        described = _TASK.format(user=escape(user), program=escape(program), arguments=escape(command))
+        task.write_text(described, "ascii", "xmlcharrefreplace")
         return _succeeds("schtasks", "/Create", "/F", "/TN", self.name, "/XML", task)
 
     def start(self) -> bool:

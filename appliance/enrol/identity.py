@@ -1,11 +1,12 @@
 """A computer's key, which never leaves it, and what it says of itself."""
 
+import os
 import platform
 import re
 import socket
+import sys
 from contextlib import suppress
 from functools import cache
-from importlib import metadata
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -56,16 +57,13 @@ def own_name() -> str:
 
 @cache
 def system() -> str:
-    name = f"macOS {platform.mac_ver()[0]}" if platform.system() == "Darwin" else platform.system()
-    if name == "Windows":
-        name = f"Windows {platform.release()}"
-    elif name == "Linux":
+    if sys.platform == "win32":
+        # `platform` would ask WMI, which can hang.
+        windows, machine = sys.getwindowsversion(), os.environ.get("PROCESSOR_ARCHITECTURE", "")
+        name = f"Windows {windows.major}.{windows.minor}.{windows.build}"
+    else:
+        name, machine = platform.system().replace("Darwin", f"macOS {platform.mac_ver()[0]}"), platform.machine()
         with suppress(OSError):
             release = platform.freedesktop_os_release()
-            name = f"Linux, {release['ID']} {release.get('VERSION_ID', '')}".strip()
-    return re.sub(r"[^ -~]", "?", f"{name}, {platform.machine()}")[:60]
-
-
-@cache
-def version() -> str:
-    return metadata.version("appliance")
+            name += f", {release['ID']} {release.get('VERSION_ID', '')}".rstrip()
+    return re.sub(r"[^ -~]", "?", f"{name}, {machine}")[:60]

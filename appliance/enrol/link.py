@@ -15,6 +15,7 @@ import msgspec
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
+from appliance import __version__
 from appliance.cli.dialling import reach, trusting
 from appliance.cli.exchange import own_headers
 from appliance.cli.refusals import refusal
@@ -183,7 +184,7 @@ class Link:
             self._batches += 1
             try:
                 first, reports = spool.batch(size)
-                batch = Reports(spool.id, first, reports, identity.system(), identity.version())
+                batch = Reports(spool.id, first, reports, identity.system(), __version__)
                 await connection.send(msgspec.json.encode(batch).decode())
                 receipt = await receipts.get()
                 spool.settle(receipt.spool, receipt.last)

@@ -7,11 +7,11 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from importlib import metadata
 from typing import TypeVar
 
 import msgspec
 
+from appliance import __version__
 from appliance.enrol.home import Home, Running, Standing
 from appliance.enrol.ports import LOOPBACK
 from appliance.errors import Unavailable
@@ -73,7 +73,7 @@ def ensure(home: Home) -> tuple[Running, Standing]:
     """An agent of this version."""
     home.remember_network()
     found = ask(home)
-    if found and found[1].version != metadata.version("appliance"):
+    if found and found[1].version != __version__:
         stop(home)
         return _start(home)
     return found or _start(home)

@@ -30,9 +30,9 @@ def _prepare(lab):
 
 
 class Computer(Laptop):
-    def __init__(self, lab):
+    def __init__(self, lab, outside=True):
         _prepare(lab)
-        self.lab, self.uid = lab, next(_uids)
+        self.lab, self.uid, self._network = lab, next(_uids), f"nsenter --net={OUTSIDE}" * outside
         self.home = f"/home/Zoë O'Dev 100% {self.uid}"
         self.folder = f"{self.home}/.config/appliance/computer"
         self.env = {
@@ -48,7 +48,7 @@ class Computer(Laptop):
 
     def command(self, script, **env):
         variables = shlex.join(f"{name}={value}" for name, value in (self.env | env).items() if value is not None)
-        user = f"nsenter --net={OUTSIDE} setpriv --reuid {self.uid} --regid {self.uid} --clear-groups"
+        user = f"{self._network} setpriv --reuid {self.uid} --regid {self.uid} --clear-groups"
         shell = f"/bin/bash -eo pipefail -c {shlex.quote(script)}"
         return f"cd {shlex.quote(self.home)} && exec {user} env -i {variables} {shell}"
 

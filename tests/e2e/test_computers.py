@@ -179,10 +179,11 @@ def test_other_users_cannot_use_the_ports(team, computer):
 def test_reports_outlast_being_offline_and_a_crash_and_come_once(team, computer):
     hosts, before = [f"n{number}.unlisted.test" for number in range(20)], computer.read("running.json")
     with computer.offline():
-        said = computer.work("curl -sS " + " ".join(f"http://{host}/hello" for host in hosts))
-        assert "work again once it answers" in said and said.count("hello") == 20
-        with computer.spawn(computer.governed("exec curl -sSN https://allowed.test/drip")) as download:
-            assert download.stdout.readline() == b"drip 000\n"
+        fetching = "curl -sS " + " ".join(f"http://{host}/hello" for host in hosts)
+        script = f"{fetching} | grep -o hello | wc -l; sleep 2; exec curl -sSN https://allowed.test/drip"
+        with computer.spawn(computer.governed(script)) as shell:
+            assert b"work again once it answers" in shell.stderr.readline()
+            assert [shell.stdout.readline(), shell.stdout.readline()] == [b"20\n", b"drip 000\n"]
             team.lab.run(f"kill -9 {before['pid']}")
         assert "appliance: cannot reach" in computer.work("! git ls-remote https://github.com/opensource/lib")
         assert computer.json("computer status")["waiting_reports"] >= 21
