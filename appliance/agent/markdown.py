@@ -5,10 +5,12 @@ from contextlib import suppress
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
 LONGEST = 200_000
 _MOST_TOKENS = 60_000
+_MOST_STEPS = 80_000
 _SHORT = 1000
 _GROWTH = 16
 
@@ -23,11 +25,20 @@ def _within_bounds(state: StateBlock, *_: object) -> bool:
     return False
 
 
+def _within_steps(state: StateInline, _: bool) -> bool:
+    state.env["steps"] = state.env.get("steps", 0) + 1
+    if state.env["steps"] > _MOST_STEPS:
+        raise _TooMuch
+    return False
+
+
 def _parser() -> MarkdownIt:
     # Links by reference would let a short text repeat a long address without end, and could not be cut apart.
     made = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("reference")
     # A table fills its short rows with cells. It asks the rules of this chain before each row.
     made.block.ruler.before("table", "bounds", _within_bounds, {"alt": ["blockquote"]})
+    # Brackets that never close are each tried many times.
+    made.inline.ruler.before("text", "steps", _within_steps)
     return made
 
 

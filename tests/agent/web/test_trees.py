@@ -49,3 +49,9 @@ def test_deep_nesting_can_still_be_sent(text):
 )
 def test_a_short_reply_cannot_become_a_huge_page(text):
     assert len(text) <= len(json.dumps(trees(text))) < 3 * len(text)
+
+
+def test_a_reply_that_is_costly_to_parse_is_shown_as_it_is():
+    costly, ordinary = "![" * 90_000, "Some **words**, and `code`.\n\n" * 1500
+    assert trees(costly) == [["pre", {"language": ""}, costly]]
+    assert [tree[0] for tree in trees(ordinary)] == ["p"] * 1500
