@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import httpx2
 import msgspec
 
 from appliance.agent import config as configuration
@@ -19,6 +18,7 @@ from appliance.agent.place import Equipment
 from appliance.agent.providers import endpoints
 from appliance.agent.providers.base import Provider
 from appliance.agent.providers.connecting import connect
+from appliance.agent.providers.transport import Transport
 from appliance.agent.records import Thread, Turn
 from appliance.agent.runtime import Runtime
 from appliance.agent.sandbox.executors import open_executor
@@ -46,7 +46,7 @@ class Computer:
     may_elevate: bool = False
     secrets: Secrets = field(default_factory=Secrets)
     _given_servers: dict[str, McpServers] = field(default_factory=dict)
-    _clients: dict[bool, httpx2.AsyncClient] = field(default_factory=dict)
+    _transport: Transport = field(default_factory=Transport)
     _servers: McpServers | None = None
     _log: "Log | None" = None
     _warn: Callable[[str], None] = lambda _: None
@@ -101,10 +101,7 @@ class Computer:
     async def _provider(self, config: Config, thread: Thread) -> Provider:
         choice = endpoints.choose(config, self.home, thread.model_provider, thread.model)
         endpoints.require_usable(choice)
-        proxied = endpoints.reach_of(choice.url) != "loopback"
-        if proxied not in self._clients:
-            self._clients[proxied] = httpx2.AsyncClient(trust_env=proxied, limits=httpx2.Limits())
-        return await connect(choice, self._clients[proxied], config.provider_timeout_secs)
+        return await connect(choice, self._transport, config.provider_timeout_secs)
 
     async def _record(self, thread: Thread, warn: Callable[[str], None], event: Event) -> None:
         """A call that no person or layer had to weigh is in the thread's own history."""
@@ -131,8 +128,7 @@ class Computer:
     async def close(self) -> None:
         for servers in filter(None, [self._servers, *self._given_servers.values()]):
             await servers.close()
-        for client in self._clients.values():
-            await client.aclose()
+        self._transport.close()
 
 
 @asynccontextmanager

@@ -1,13 +1,17 @@
 """From a choice of provider to one that can be called."""
 
-import httpx2
+from collections.abc import Callable
 
 from appliance.agent.providers import anthropic, openai
-from appliance.agent.providers.base import Provider, ProviderError
+from appliance.agent.providers.base import ProviderError
 from appliance.agent.providers.endpoints import Choice
+from appliance.agent.providers.streaming import StreamingProvider
+from appliance.agent.providers.transport import Transport
 
 
-async def connect(choice: Choice, client: httpx2.AsyncClient, silent_seconds: float) -> Provider:
+async def connect(
+    choice: Choice, transport: Transport, silent_seconds: float, more_headers: Callable[[], dict[str, str]] = dict
+) -> StreamingProvider:
     headers = {"user-agent": "appliance-agent"}
     if choice.api == "anthropic":
         headers["anthropic-version"] = anthropic.VERSION
@@ -18,9 +22,9 @@ async def connect(choice: Choice, client: httpx2.AsyncClient, silent_seconds: fl
     provider = (anthropic.Anthropic if choice.api == "anthropic" else openai.OpenAI)(
         choice.name,
         choice.model or "",
-        client,
+        transport,
         choice.url,
-        headers,
+        lambda: headers | more_headers(),
         silent_seconds,
         choice.context_tokens,
         choice.max_output_tokens,
