@@ -1,8 +1,9 @@
 """The loop: ask the model, run the calls that it makes, and go round until it makes none."""
 
 import asyncio
-from dataclasses import dataclass, field
 from itertools import count
+
+from msgspec import Struct
 
 from appliance.agent import compaction
 from appliance.agent.calls import Call
@@ -26,16 +27,14 @@ class Stopped(Exception):
         self.why, self.category = why, category or why
 
 
-@dataclass
-class Steering:
+class Steering(Struct):
     """What the user says during a turn. The model gets it before its next call."""
 
-    waiting: list[Item] = field(default_factory=list)
+    waiting: list[Item] = []
     closed: bool = False
 
 
-@dataclass
-class Engine:
+class Engine(Struct):
     model: Model
     pipeline: Pipeline
     context: Context
@@ -43,9 +42,9 @@ class Engine:
     settings: Settings
     steering: Steering
     system: str = ""
-    _requests: list[str] = field(default_factory=list)
+    _requests: list[str] = []
     _calls_made: int = 0
-    _unanswered: list[str] = field(default_factory=list)
+    _unanswered: list[str] = []
 
     async def converse(self, prompt: str) -> None:
         self._hear(await self.pipeline.submit(prompt))

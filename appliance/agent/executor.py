@@ -1,36 +1,34 @@
 """The seam between tools and the place where they act: this computer, a sandbox service, or a workspace."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Literal, Protocol
+
+from msgspec import Struct
 
 from appliance.agent.records import SandboxMode
 
 SandboxKind = Literal["linux-bwrap", "linux-landlock", "macos-seatbelt", "opensandbox", "none"]
 
 
-@dataclass(frozen=True)
-class Confinement:
+class Confinement(Struct, frozen=True):
     mode: SandboxMode
     network: bool = False
     protected: tuple[str, ...] = ()
     """Workspace-relative globs, in gitignore's syntax, that a command may not write, make or remove."""
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(Struct, frozen=True):
     line: str
     """For a POSIX shell, started in the workspace's root."""
     confinement: Confinement
     seconds: float
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = {}
     """Added to the executor's own explicit environment."""
     stdin: bytes = b""
     on_output: Callable[[str], None] | None = None
 
 
-@dataclass(frozen=True)
-class Finished:
+class Finished(Struct, frozen=True):
     status: int
     stdout: str
     stderr: str
@@ -40,8 +38,7 @@ class Finished:
     """Why the failure looks like the sandbox's doing."""
 
 
-@dataclass(frozen=True)
-class Search:
+class Search(Struct, frozen=True):
     pattern: str
     """A regular expression. Empty to list files."""
     path: str
@@ -50,8 +47,7 @@ class Search:
     most: int
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(Struct, frozen=True):
     path: str
     line: int = 0
     text: str = ""

@@ -4,10 +4,10 @@ import asyncio
 import signal
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from appliance.agent.local import Computer, open_runtime
 from appliance.agent.records import Thread
@@ -19,8 +19,7 @@ Events = AsyncGenerator[dict[str, Any]]
 """`thread.started`, then the turn's events to its end. An ApplianceError ends the run as failed."""
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(Struct, frozen=True):
     prompt: str
     thread: dict[str, Any]
     """What the thread keeps."""

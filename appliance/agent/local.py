@@ -5,12 +5,13 @@ import getpass
 import sqlite3
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from appliance.agent import config as configuration
 from appliance.agent.config import Config
@@ -37,15 +38,14 @@ if TYPE_CHECKING:
 STORE_FOLDER = "threads"
 
 
-@dataclass
-class Computer:
+class Computer(Struct):
     home: Path = field(default_factory=configuration.home)
     workspace: Path = field(default_factory=Path.cwd)
-    overrides: dict[str, Any] = field(default_factory=dict)
+    overrides: dict[str, Any] = {}
     """What the command line says in place of the configuration."""
     may_elevate: bool = False
     secrets: Secrets = field(default_factory=Secrets)
-    _given_servers: dict[str, McpServers] = field(default_factory=dict)
+    _given_servers: dict[str, McpServers] = {}
     _transport: Transport = field(default_factory=Transport)
     _servers: McpServers | None = None
     _log: "Log | None" = None
@@ -53,7 +53,7 @@ class Computer:
 
     def config(self) -> Config:
         """Read for each turn, so that a server needs no restart."""
-        config = msgspec.structs.replace(configuration.load(self.home), **self.overrides)
+        config = replace(configuration.load(self.home), **self.overrides)
         self.secrets.add(endpoints.every_key(config, self.home))
         return config
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
+
+from msgspec import Struct
 
 from appliance.agent.config import Config
 from appliance.agent.executor import Executor
@@ -14,8 +15,7 @@ from appliance.agent.tools.base import Tool
 from appliance.audit.events.base import Event
 
 
-@dataclass(frozen=True)
-class Equipment:
+class Equipment(Struct, frozen=True):
     """For one turn. The fields that an Occasion also has mean the same there."""
 
     config: Config

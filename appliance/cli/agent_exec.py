@@ -75,7 +75,7 @@ def execute(
         raise click.UsageError("give --continue or --resume, not both")
     if as_json and output_format != "text":
         raise click.UsageError("give --json or --output-format stream-json, not both")
-    # Imports make many objects and no garbage.
+    # Imports make many objects and no garbage, so the collector is kept from them, at the end too.
     gc.disable()
     import asyncio
 
@@ -103,4 +103,6 @@ def execute(
     )
     kind = reports.Summary if as_json else reports.Text if output_format == "text" else reports.Stream
     run = partial(headless.run_here, job, options.this_computer(folder, sandbox, allow_sandbox_elevation))
-    sys.exit(asyncio.run(headless.report_on(run, kind(job.saved))))
+    status = asyncio.run(headless.report_on(run, kind(job.saved)))
+    gc.freeze()
+    sys.exit(status)

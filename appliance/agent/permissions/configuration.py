@@ -1,8 +1,9 @@
 """Layer 1: the user's configuration, tightened by the thread's settings and by the project, which is untrusted."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from appliance.agent.config import LARGEST_FILE, PROJECT_FOLDER, Config, checked, parse_toml, read_file
 from appliance.agent.permissions.occasion import Occasion
@@ -19,8 +20,7 @@ LOOSENESS: dict[object, int] = {
 _STRICTEST = {"permission_posture": "ask", "sandbox_mode": "read-only", "allow_shell": False, "sandbox_network": False}
 
 
-@dataclass(frozen=True)
-class Effective:
+class Effective(Struct, frozen=True):
     permission_posture: Posture
     sandbox_mode: SandboxMode
     allow_shell: bool

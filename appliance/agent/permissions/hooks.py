@@ -4,9 +4,10 @@ import asyncio
 import json
 import re
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from appliance.agent.executor import Command, Confinement, Finished
 from appliance.agent.permissions import schema, trust
@@ -25,20 +26,18 @@ _UNCONFINED = Confinement("danger-full-access")
 _background: set[asyncio.Task[None]] = set()
 
 
-@dataclass(frozen=True)
-class _Entry:
+class _Entry(Struct, frozen=True):
     hook: schema.Hook
     name: str
     from_project: bool
 
 
-@dataclass
-class Said:
+class Said(Struct):
     """What the hooks made of a call that none denied."""
 
     input: dict[str, Any]
-    holds: list[Ground] = field(default_factory=list)
-    context: list[str] = field(default_factory=list)
+    holds: list[Ground] = []
+    context: list[str] = []
 
 
 class _Blocked(Exception):

@@ -1,10 +1,10 @@
 """Layer 7: the repository's law, which can only add holds."""
 
 import json
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec import Struct
 
 from appliance.agent.config import PROJECT_FOLDER, checked, text_of
 from appliance.agent.permissions import globs
@@ -32,16 +32,14 @@ class _File(msgspec.Struct):
     schema_version: Literal[1] = 1
 
 
-@dataclass(frozen=True)
-class _Guard:
+class _Guard(Struct, frozen=True):
     name: str
     text: str
     paths: tuple[str, ...]
     action: str
 
 
-@dataclass(frozen=True)
-class Law:
+class Law(Struct, frozen=True):
     advice: tuple[str, ...] = ()
     guards: tuple[_Guard, ...] = ()
     fault: str = ""

@@ -1,9 +1,10 @@
 """What the pipeline is given for a turn, and what it gives back for a call."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+from msgspec import Struct
 
 from appliance.agent.config import Config
 from appliance.agent.executor import Executor
@@ -12,8 +13,7 @@ from appliance.agent.tools.base import Result, Tool
 from appliance.audit.events.base import Event
 
 
-@dataclass(frozen=True)
-class Occasion:
+class Occasion(Struct, frozen=True):
     thread_id: str
     turn_id: str
     config: Config
@@ -37,8 +37,7 @@ class Occasion:
     """The user's consent, given beforehand, to run again outside the sandbox what it refused."""
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(Struct, frozen=True):
     result: Result
     decision: Literal["ran", "refused", "declined", "unanswered"]
     """Refused by a layer, declined by a person, or in need of an approval that nobody could give."""

@@ -1,10 +1,10 @@
 """The nine layers, in order. A layer refuses by raising, or adds holds that only a person can lift."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import Any
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from appliance.agent.conversation import ToolUse
 from appliance.agent.executor import Confinement
@@ -27,8 +27,7 @@ _BASELINE = {
 }
 
 
-@dataclass
-class _Passage:
+class _Passage(Struct):
     """How far a call has come, for the record of one that stops."""
 
     use: ToolUse
@@ -82,7 +81,7 @@ class Pipeline:
             passage.layer = "hooks"
             said = await self._hooks.before(call)
             if said.input != use.input:
-                call = await self._admit(passage, msgspec.structs.replace(use, input=said.input))
+                call = await self._admit(passage, replace(use, input=said.input))
             on_action(call.tool, call.action)
             ground, conditions, in_force = await self._decide(passage, call, said.holds)
             if call.script is not None:

@@ -2,9 +2,11 @@
 
 import re
 import shlex
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from appliance.agent.config import parse_toml, read_file
 from appliance.agent.permissions import globs
@@ -33,8 +35,7 @@ class _File(Table, frozen=True):
     rules: list[_Written] = []
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(Struct, frozen=True):
     name: str
     action: str
     tool: str
@@ -51,10 +52,9 @@ class Rule:
         return Ground("rules", self.name, says.format(f"`{subject}`"), rememberable)
 
 
-@dataclass
-class Finding:
-    holds: list[Ground] = field(default_factory=list)
-    suspicions: list[Ground] = field(default_factory=list)
+class Finding(Struct):
+    holds: list[Ground] = []
+    suspicions: list[Ground] = []
     """Deny rules that what is unknown in a command may break."""
     cleared: Ground | None = None
 

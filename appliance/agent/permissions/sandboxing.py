@@ -1,6 +1,6 @@
 """Layer 9: what confines a call, and what is offered when that stops it."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from appliance.agent.executor import Confinement, Executor
 from appliance.agent.permissions.configuration import Effective

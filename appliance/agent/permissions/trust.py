@@ -2,8 +2,9 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from appliance.agent.config import PROJECT_FOLDER, parse_toml, read_file
 from appliance.agent.permissions.schema import Hook, Hooks, Table
@@ -17,8 +18,7 @@ class _File(Table, frozen=True):
     hooks: Hooks | list[Hook] = []
 
 
-@dataclass(frozen=True)
-class ProjectHooks:
+class ProjectHooks(Struct, frozen=True):
     workspace: Path
     content: bytes
 

@@ -1,8 +1,9 @@
 """What a layer is shown of a call, and what it can say of it."""
 
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
+
+from msgspec import Struct
 
 from appliance.agent.conversation import ToolUse
 from appliance.agent.permissions.shell.script import Script
@@ -11,8 +12,7 @@ from appliance.agent.tools.base import Action, Tool
 Layer = Literal["configuration", "admission", "hooks", "baseline", "rules", "auto_review", "law", "human", "sandbox"]
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(Struct, frozen=True):
     use: ToolUse
     tool: Tool
     action: Action
@@ -22,8 +22,7 @@ class Call:
     """Workspace-relative. For a command, only the files that it plainly names."""
 
 
-@dataclass(frozen=True)
-class Ground:
+class Ground(Struct, frozen=True):
     """Why a call needs approval, is cleared or is refused."""
 
     layer: Layer

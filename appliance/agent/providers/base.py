@@ -1,10 +1,10 @@
 """The seam between the engine and a model."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Literal, Protocol
 
 import msgspec
+from msgspec import Struct
 
 from appliance.agent.conversation import Message, ToolSpec, ToolUse, Usage
 from appliance.errors import ApplianceError
@@ -13,15 +13,13 @@ Category = Literal["auth", "request", "context", "rate_limit", "server", "networ
 OnDelta = Callable[[Literal["agent_message", "agent_reasoning"], str], None]
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Struct, frozen=True):
     system: str
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(Struct, frozen=True):
     message: Message
     usage: Usage
     stop: Literal["end", "length", "refusal"]

@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from appliance import safekeeping
 from appliance.agent.config import Config, Endpoint
@@ -37,15 +38,16 @@ _BEARER_VARIABLE = "ANTHROPIC_AUTH_TOKEN"
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 
 
-@dataclass(frozen=True)
-class Key:
+class Key(Struct, frozen=True):
     source: Literal["env", "saved"]
-    value: str = field(repr=False)
+    value: str
     bearer: bool = False
 
+    def __repr__(self) -> str:
+        return f"Key({self.source})"
 
-@dataclass(frozen=True)
-class Choice:
+
+class Choice(Struct, frozen=True):
     name: str
     api: Literal["anthropic", "openai"]
     url: str
@@ -75,9 +77,7 @@ def endpoint_of(name: str, config: Config) -> Endpoint:
     given = msgspec.structs.asdict(config.providers.get(name, Endpoint()))
     if name in ("anthropic", "openai"):
         given["base_url"] = os.environ.get(f"{name.upper()}_BASE_URL", "").strip() or given["base_url"]
-    return msgspec.structs.replace(
-        PRESETS.get(name, Endpoint()), **{key: value for key, value in given.items() if value is not None}
-    )
+    return replace(PRESETS.get(name, Endpoint()), **{key: value for key, value in given.items() if value is not None})
 
 
 def key_file(home: Path, name: str) -> Path:

@@ -1,10 +1,10 @@
 """OpenAI's Chat Completions, which vLLM, Ollama, SGLang, llama.cpp and many hosts also serve."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from appliance.agent.conversation import Block, Message, Text, Thinking, ToolResult, Usage
 from appliance.agent.providers.base import OnDelta, Reply, Request, tool_use
@@ -56,11 +56,10 @@ def _sent(message: Message) -> Iterator[dict[str, Any]]:
         yield {"role": message.role, "content": text}
 
 
-@dataclass
-class _Call:
+class _Call(Struct):
     id: str
     name: str = ""
-    arguments: list[str] = field(default_factory=list)
+    arguments: list[str] = []
 
 
 class _Assembly(Assembly):

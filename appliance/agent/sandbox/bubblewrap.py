@@ -1,14 +1,14 @@
 """The arguments of bubblewrap, as a pure function of a layout, so that they can be made for another machine."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import PurePosixPath
+
+from msgspec import Struct
 
 from appliance.agent.sandbox.warden.guard import within
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     """Every path is absolute, exists and has no link in it. Where they nest, the deeper one decides."""
 
     root: str

@@ -5,12 +5,12 @@ import os
 import shutil
 import sys
 from contextlib import suppress
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from appliance.agent.config import Config
 from appliance.agent.executor import Command, Confinement, Finished, Match, SandboxKind, Search

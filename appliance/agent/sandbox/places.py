@@ -3,9 +3,10 @@
 import os
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
+
+from msgspec import Struct
 
 from appliance.agent.config import PROJECT_FOLDER, Config
 from appliance.agent.sandbox import repository
@@ -63,8 +64,7 @@ def _credentials() -> list[Path]:
     ]
 
 
-@dataclass(frozen=True)
-class Places:
+class Places(Struct, frozen=True):
     root: str
     home: str
     hidden: tuple[str, ...]

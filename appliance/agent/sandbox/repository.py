@@ -4,20 +4,20 @@ import os
 import re
 import shutil
 import subprocess
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from appliance.agent.sandbox.warden.guard import GIT_CONTROLS
 
 _POINTS_ELSEWHERE = re.compile(rb"hookspath|\[\s*include", re.IGNORECASE)
 
 
-@dataclass
-class Repository:
-    folders: list[str] = field(default_factory=list)
+class Repository(Struct):
+    folders: list[str] = []
     """Git folders, those of submodules and worktrees included."""
-    writable: list[str] = field(default_factory=list)
-    controls: list[Path] = field(default_factory=list)
+    writable: list[str] = []
+    controls: list[Path] = []
     """Hooks and configuration, whether they exist or not."""
 
 

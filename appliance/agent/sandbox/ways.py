@@ -6,9 +6,10 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from appliance.agent.executor import Confinement, SandboxKind
 from appliance.agent.sandbox import bubblewrap, launch
@@ -21,8 +22,7 @@ _LANDLOCK_SEES_SOCKETS = 9
 _PRIVATE = ("/tmp", "/run")
 
 
-@dataclass(frozen=True)
-class Way:
+class Way(Struct, frozen=True):
     kind: SandboxKind
     program: str = ""
     landlock: int = 0

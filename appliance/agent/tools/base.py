@@ -1,8 +1,9 @@
 """A tool call has two steps, so that the pipeline judges, and a person sees, exactly what will be done."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from appliance.agent.conversation import ToolSpec
 from appliance.agent.executor import Confinement, Executor
@@ -10,19 +11,17 @@ from appliance.agent.executor import Confinement, Executor
 Kind = Literal["read", "write", "shell", "external"]
 
 
-@dataclass(frozen=True)
-class Conditions:
+class Conditions(Struct, frozen=True):
     """What the pipeline lets an action run under."""
 
     confinement: Confinement
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = {}
     on_output: Callable[[str], None] | None = None
     may_read: Callable[[str], bool] = lambda path: True
     """A search leaves out the files that a rule keeps from being read."""
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(Struct, frozen=True):
     output: str
     failed: bool = False
     exit_code: int | None = None
@@ -30,8 +29,7 @@ class Result:
     sandbox_denied: str = ""
 
 
-@dataclass(frozen=True)
-class Action:
+class Action(Struct, frozen=True):
     summary: str
     perform: Callable[[Conditions], Awaitable[Result]]
     """A write fails if its file has changed since `diff` was made."""
@@ -41,8 +39,7 @@ class Action:
     diff: str | None = None
 
 
-@dataclass(frozen=True)
-class Tool:
+class Tool(Struct, frozen=True):
     spec: ToolSpec
     kind: Kind
     prepare: Callable[[dict[str, Any], Executor], Awaitable[Action]]

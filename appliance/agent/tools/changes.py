@@ -1,7 +1,8 @@
 """Changes to files: shown before they are made, and made all together or not at all."""
 
 import asyncio
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from appliance.agent.executor import Executor
 from appliance.agent.sandbox.warden.guard import PROTECTED, is_reserved
@@ -11,8 +12,7 @@ from appliance.agent.tools.inputs import located
 from appliance.errors import ApplianceError, Conflict, Forbidden, Invalid
 
 
-@dataclass
-class Change:
+class Change(Struct):
     names: tuple[str, ...]
     before: bytes | None
     after: bytes | None

@@ -2,7 +2,8 @@
 
 import codecs
 import re
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from appliance.agent.tools import text
 from appliance.errors import Invalid
@@ -13,22 +14,20 @@ _MOVE = re.compile(r"(rename|copy) (from|to) (.+)")
 _MODE = re.compile(r"(new|new file|deleted file) mode (\d+)")
 
 
-@dataclass
-class Hunk:
+class Hunk(Struct):
     start: int | None
     """How many of the old lines come before it, if its header says."""
-    lines: list[tuple[str, str]] = field(default_factory=list)
+    lines: list[tuple[str, str]] = []
     """Each line's sign, and its text with its ending."""
 
 
-@dataclass
-class FileDiff:
+class FileDiff(Struct):
     old: str = ""
     new: str = ""
     """Empty for a file that is not there."""
     copy: bool = False
     executable: bool | None = None
-    hunks: list[Hunk] = field(default_factory=list)
+    hunks: list[Hunk] = []
 
 
 def parse(patch: str) -> list[FileDiff]:

@@ -3,7 +3,8 @@
 import codecs
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from appliance.errors import Invalid
 
@@ -24,8 +25,7 @@ Run = tuple[int, int, int]
 """Where equal lines start in the old text and in the new, and how many they are."""
 
 
-@dataclass(frozen=True)
-class Document:
+class Document(Struct, frozen=True):
     text: str = ""
     encoding: str = "utf-8"
     mark: bytes = b""

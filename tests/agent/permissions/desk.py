@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from appliance.agent import config
 from appliance.agent.conversation import ToolUse

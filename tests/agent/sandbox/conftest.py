@@ -1,8 +1,8 @@
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from appliance.agent.sandbox import ways
 from tests.agent.sandbox.site import Site

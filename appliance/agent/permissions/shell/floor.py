@@ -1,9 +1,10 @@
 """The built-in floor: commands that publish, that destroy work, and that would wreck the computer."""
 
 import re
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import PurePath
+
+from msgspec import Struct
 
 from appliance.agent.permissions.shell import files
 from appliance.agent.permissions.shell.matching import Fit, fit
@@ -30,10 +31,9 @@ _FORMATTERS = ("mkfs", "mke2fs", "mkswap", "wipefs", "blkdiscard", "sgdisk", "sf
 _FILTERS = {"-name", "-iname", "-path", "-ipath", "-regex", "-empty", "-mtime", "-newer"}
 
 
-@dataclass
-class Assessment:
-    kinds: set[str] = field(default_factory=set)
-    possible: set[str] = field(default_factory=set)
+class Assessment(Struct):
+    kinds: set[str] = set()
+    possible: set[str] = set()
     """The kinds that it may turn out to be."""
     catastrophe: str = ""
     suspected: str = ""

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 
 import tree_sitter_bash
+from msgspec import Struct
 from tree_sitter import Language, Node, Parser
 
 from appliance.agent.permissions.shell.script import TooIntricate
@@ -17,8 +17,7 @@ _ENCLOSING = ("command_substitution", "process_substitution", "string", "expansi
 _MOST = 64
 
 
-@dataclass(frozen=True)
-class Heredoc:
+class Heredoc(Struct, frozen=True):
     text: str
     expands: bool
     mark: str

@@ -1,8 +1,9 @@
 """A command line, taken apart."""
 
 import re
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+
+from msgspec import Struct
 
 UNKNOWN = "\0"
 """Stands in a word for what only the running shell knows."""
@@ -14,8 +15,7 @@ class TooIntricate(Exception):
     pass
 
 
-@dataclass(frozen=True)
-class Word:
+class Word(Struct, frozen=True):
     text: str
     """Without its quotes. The home folder is `~`."""
     exact: bool = True
@@ -31,8 +31,7 @@ class Word:
 ANYTHING = Word(UNKNOWN, exact=False, splits=True)
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(Struct, frozen=True):
     """One simple command."""
 
     words: tuple[Word, ...]
@@ -54,18 +53,17 @@ def program_of(path: str) -> str:
     return path.rpartition("/")[2].casefold().removesuffix(".exe")
 
 
-@dataclass
-class Script:
-    parts: list[Part] = field(default_factory=list)
+class Script(Struct):
+    parts: list[Part] = []
     """A wrapper and what it runs are one each."""
-    implied: list[Part] = field(default_factory=list)
+    implied: list[Part] = []
     """What a runner such as `npx` seems to be given. These can be denied, and need not be allowed."""
-    inputs: list[Word] = field(default_factory=list)
-    outputs: list[Word] = field(default_factory=list)
+    inputs: list[Word] = []
+    outputs: list[Word] = []
     """The files of its redirections."""
-    values: list[Word] = field(default_factory=list)
+    values: list[Word] = []
     """What it puts in variables."""
-    doubts: list[str] = field(default_factory=list)
+    doubts: list[str] = []
     """Why it may run more than its parts."""
     hidden: str = ""
     """The first doubt that leaves a whole command unseen."""
