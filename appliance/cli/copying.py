@@ -48,7 +48,7 @@ def _skip(why: str) -> None:
     say(f"Skipped: {inert(why)}", err=True)
 
 
-def _watched(pieces: Iterable[bytes]) -> Iterator[bytes]:
+def watched(pieces: Iterable[bytes]) -> Iterator[bytes]:
     moved, shown = 0, time.monotonic()
     for piece in pieces:
         moved += len(piece)
@@ -74,7 +74,7 @@ def _upload(source: str, to: Place, org: str | None) -> dict[str, Any]:
     kind = "folder" if stat.S_ISDIR(found.st_mode) else "file"
     body = packing.read_folder(path, _skip) if kind == "folder" else packing.read_file(path)
     route = _route(org, to, kind=kind, called=name, mode=f"{packing.mode_of(found):03o}")
-    with stream("PUT", route, _watched(body), {"Content-Type": "application/octet-stream"}) as reply:
+    with stream("PUT", route, watched(body), {"Content-Type": "application/octet-stream"}) as reply:
         done: dict[str, Any] = reply.json()
     return done | {"path": f"{to.workspace}:{done['path']}"}
 
@@ -96,11 +96,11 @@ def _download(source: Place, to: str, org: str | None) -> dict[str, Any]:
             raise Unavailable("the answer is not an appliance's; is a proxy in between?")
         try:
             if kind == "folder":
-                unpacking.write_folder(path, map(counted, read_archive(_watched(reply))), int(mode, 8), _skip)
+                unpacking.write_folder(path, map(counted, read_archive(watched(reply))), int(mode, 8), _skip)
             elif to.endswith(("/", os.sep)) and not Path(to).is_dir():
                 raise Invalid(f"there is no folder {to}")
             else:
-                unpacking.write_file(path, _watched(reply), int(mode, 8))
+                unpacking.write_file(path, watched(reply), int(mode, 8))
                 counted(Entry(name, "file", size=int(size) if size.isdecimal() else path.stat().st_size))
         except Cut:
             raise Unavailable(

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from appliance.cli import volumes
+from appliance.cli import jobs, volumes
 from appliance.cli.client import ANSWER_SECONDS, call, in_org, is_remote
 from appliance.cli.common import (
     Name,
@@ -20,7 +20,7 @@ from appliance.errors import Invalid
 port_type = click.IntRange(1, 65535)
 
 
-@click.group(commands=volumes.COMMANDS)
+@click.group(commands=[*volumes.COMMANDS, jobs.show_log, jobs.rebuild])
 def ws() -> None:
     """Create and use workspaces."""
 
@@ -30,12 +30,22 @@ def ws() -> None:
 @click.option("--owner", metavar="EMAIL", help="The member whose policy it follows. Default: you.")
 @click.option("--repo", metavar="URL", help="A repository to clone into the home folder: its address, or OWNER/NAME.")
 @click.option("--size", type=Name("size"), help="One of those that `appliance size list` shows.")
+@click.option("--image", help="One of the organisation's images. It wins over a dev container's.")
+@click.option("--template", help="One of the organisation's templates. The other options win over it.")
+@click.option("--devcontainer", metavar="PATH|none", help="Which devcontainer.json of the repository to apply.")
+@click.option("--no-wait", is_flag=True, help="Leave the dev container and dotfiles to be set up in the background.")
 @org_option
 @json_option
-def create(name: str, owner: str | None, repo: str | None, size: str | None, org: str | None, as_json: bool) -> None:
-    """Create a workspace, and return once it can run a command."""
-    body = {"name": name, "owner": owner, "repo": repo, "size": size}
-    created = call("POST", in_org(org, "workspaces"), body, seconds=None if repo else ANSWER_SECONDS)
+def create(name: str, no_wait: bool, org: str | None, as_json: bool, **choices: str | None) -> None:
+    """Create a workspace, and return once it is set up and can run a command."""
+    slow = choices["repo"] or choices["template"]
+    if slow and sys.stderr.isatty():
+        say(f"Cloning {choices['repo']}" if choices["repo"] else "Creating the workspace", err=True)
+    body = {"name": name, "wait": False, **choices}
+    created = call("POST", in_org(org, "workspaces"), body, seconds=None if slow else ANSWER_SECONDS)
+    if created["setup"] and not no_wait:
+        jobs.follow_setup(created["setup"])
+        created = call("GET", in_org(created["org"], "workspaces", name))
     if as_json:
         print_json(created)
     else:

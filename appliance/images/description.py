@@ -6,15 +6,25 @@ from pathlib import PurePosixPath
 
 from appliance.config import Image
 from appliance.errors import Invalid
+from appliance.paths import SSH_TOOLS_INSIDE
 
 DEFAULT = "default"
 """The name of the image that the installer builds."""
 ROOT_IN_HOME = "rootfs"
 """Where in its home folder a builder leaves the image's files."""
 LENT_INSIDE = "/run/images"
+TAR_INSIDE = f"{SSH_TOOLS_INSIDE}/tar"
 IDS = 1 << 18
 """How many uids and gids a workspace has."""
 MOUNT_POINTS = ("/proc", "/sys", "/dev", "/run", "/.appliance", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
+CA_VARIABLES = (
+    "SSL_CERT_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "PIP_CERT",
+    "GIT_SSL_CAINFO",
+)
 LARGEST_ENVIRONMENT = 64 << 10
 _PLAIN_PATH = re.compile(r"(/(?!\.\.?(/|$))[^/\0\n]{1,255}){1,16}")
 

@@ -68,6 +68,8 @@ class GitPolicy(msgspec.Struct, frozen=True):
     members: dict[str, MemberPolicy]
     """By the id of each workspace's owner; the operator's is empty."""
     throwaways: list[str]
+    builders: list[str] = []
+    """These have no grant at all: what they make is shared with members who may have none."""
 
 
 class Rights(msgspec.Struct, frozen=True):
@@ -87,6 +89,7 @@ class Rights(msgspec.Struct, frozen=True):
         grants = {
             name: Grant() if throwaway else policy.grants.get(name, Grant()) | member.grants.get(name, Grant())
             for name in policy.grants.keys() | member.grants.keys()
+            if subject.workspace_id not in policy.builders
         }
         email = subject.actor if subject.member_id else ""
         mounted_token = member.mounted_token and not (throwaway or subject.computer)

@@ -9,6 +9,9 @@ from pathlib import Path
 from appliance.errors import Conflict
 from appliance.transfer.archive import END, PIECE_BYTES, Entry, gathered, write_entry
 
+Wanted = Callable[[str, bool], bool]
+"""Given a path, and whether that is a folder."""
+
 
 def mode_of(found: os.stat_result) -> int:
     """Windows makes one up, which would be writable by all."""
@@ -29,7 +32,7 @@ def _exactly(path: str, size: int) -> Iterator[bytes]:
             yield piece
 
 
-def _entries(folder: Path, skip: Callable[[str], object]) -> Iterator[Entry]:
+def _entries(folder: Path, skip: Callable[[str], object], wanted: Wanted) -> Iterator[Entry]:
     waiting = [(str(folder), "")]
     while waiting:
         directory, prefix = waiting.pop()
@@ -37,6 +40,8 @@ def _entries(folder: Path, skip: Callable[[str], object]) -> Iterator[Entry]:
             children = sorted(listing, key=lambda child: child.name)
         for child in children:
             found, name = child.stat(follow_symlinks=False), prefix + child.name
+            if not wanted(name, stat.S_ISDIR(found.st_mode)):
+                continue
             if child.is_symlink():
                 yield Entry(name, "link", 0o777, target=os.readlink(child).replace(os.sep, "/"))  # noqa: PTH115
             elif stat.S_ISDIR(found.st_mode):
@@ -48,7 +53,7 @@ def _entries(folder: Path, skip: Callable[[str], object]) -> Iterator[Entry]:
                 skip(f"{name} is not a file, a folder or a link")
 
 
-def read_folder(folder: Path, skip: Callable[[str], object]) -> Iterator[bytes]:
+def read_folder(folder: Path, skip: Callable[[str], object], wanted: Wanted = lambda *_: True) -> Iterator[bytes]:
     """Links inside it stay links."""
-    yield from gathered(piece for entry in _entries(folder, skip) for piece in write_entry(entry))
+    yield from gathered(piece for entry in _entries(folder, skip, wanted) for piece in write_entry(entry))
     yield END

@@ -17,6 +17,7 @@ from daemons.common.process import HEARTBEAT_SECONDS, Watchdog, begin, listen, p
 from daemons.common.threads import repeat, serve
 from daemons.control.api import app
 from daemons.control.context import Context
+from daemons.control.images.services import SWEEP_SECONDS
 from daemons.control.services import Services
 from daemons.control.store import Store
 
@@ -66,6 +67,7 @@ def assemble() -> Services:
     repeat(services.snapshots.finish_interrupted, RECONCILE_SECONDS)
     repeat(services.kept.expire, RECONCILE_SECONDS)
     repeat(services.idleness.stop_idle, RECONCILE_SECONDS)
+    repeat(services.images.sweep, SWEEP_SECONDS)
     repeat(services.tidy, RECONCILE_SECONDS)
     repeat(services.refusals.take_report, 0)
     return services

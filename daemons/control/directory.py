@@ -61,7 +61,11 @@ class Workspace(NamedTuple):
     @property
     def throwaway(self) -> bool:
         """Whether it exists only to run one of the gate's commands, or to make an image."""
-        return self.name.startswith((THROWAWAY_PREFIX, BUILDER_PREFIX))
+        return self.name.startswith(THROWAWAY_PREFIX) or self.builder
+
+    @property
+    def builder(self) -> bool:
+        return self.name.startswith(BUILDER_PREFIX)
 
 
 class Computer(NamedTuple):

@@ -17,6 +17,7 @@ from daemons.control.workspaces import Workspaces
 LONGEST_GAP = 30
 """Seconds between two looks at a workspace."""
 BUSY_CPUS = 0.05
+_SETTING_UP = "EXISTS (SELECT 1 FROM jobs WHERE workspace_id = workspaces.id AND jobs.state = 'running')"
 
 
 class _Look(NamedTuple):
@@ -51,7 +52,7 @@ class Idleness:
     def stop_idle(self) -> None:
         allowance, store = cache(self._allowance), self._context.store
         with store.transaction():
-            running = store.rows(Workspace, "SELECT * FROM workspaces WHERE state = 'running'")
+            running = store.rows(Workspace, f"SELECT * FROM workspaces WHERE state = 'running' AND NOT {_SETTING_UP}")
             timed = {w: seconds for w in running if not w.throwaway and (seconds := allowance(w.org_id, w.owner_id))}
         self._looks = {each.id: self._looks[each.id] for each in timed if each.id in self._looks}
         due = [each for each, seconds in timed.items() if self._is_due(each, seconds)]

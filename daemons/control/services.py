@@ -22,6 +22,7 @@ from daemons.control.identity.rights import Rights
 from daemons.control.identity.sessions import Sessions
 from daemons.control.identity.sso import SingleSignOn
 from daemons.control.idleness import Idleness
+from daemons.control.images.services import Images
 from daemons.control.inbox import Inbox
 from daemons.control.kept import KeptVolumes
 from daemons.control.people import People
@@ -61,6 +62,7 @@ class Services:
         self.git_hosts = GitHosts(context, self.workspaces)
         self.grants = Grants(context, self.git_hosts)
         self.push_checks = PushChecks(context, self.inbox, self.workspaces)
+        self.images = Images(context, self.workspaces, self.snapshots, self.refusals)
         self.record = Record(context)
         self.inventory_problem: str | None = "not applied yet"
 

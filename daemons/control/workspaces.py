@@ -263,6 +263,8 @@ class Workspaces:
     def docker(self, workspace: Workspace) -> hostd.Docker:
         layers = self._context.policies.layers(self._directory.org_of(workspace.org_id), workspace.owner_id)
         level = cast(hostd.Docker, layers.effective("docker").value)
+        if workspace.builder:
+            return "off"
         # What a throwaway runs has been pushed by someone, and vouched for by nobody.
         return "rootless" if workspace.throwaway and level == "privileged" else level
 

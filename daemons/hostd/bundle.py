@@ -15,7 +15,7 @@ from appliance.addresses import GATEWAY, HELP_HOST, PROXY_PORT
 from appliance.config import Image
 from appliance.errors import Invalid, Unavailable
 from appliance.files import write_atomically
-from appliance.images.description import IDS
+from appliance.images.description import CA_VARIABLES, IDS
 from appliance.names import TOKEN_FILE, checked_id
 from appliance.paths import RUNTIME_INSIDE
 from appliance.wire.hostd import WorkspaceSpec
@@ -31,14 +31,6 @@ ETC_FILES = ("resolv.conf", "hosts", "hostname")
 REGISTRY_CA_FILE = "packages-ca.crt"
 
 _SET_ASIDE_BYTES = 16 << 20
-_CA_VARIABLES = (
-    "SSL_CERT_FILE",
-    "NODE_EXTRA_CA_CERTS",
-    "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
-    "PIP_CERT",
-    "GIT_SSL_CAINFO",
-)
 
 
 def first_uid(spec: WorkspaceSpec) -> int:
@@ -60,7 +52,7 @@ def environment(spec: WorkspaceSpec, image: Image) -> dict[str, str]:
         **spec.env,
         **proxies,
         **{name.upper(): value for name, value in proxies.items()},
-        **dict.fromkeys(_CA_VARIABLES, f"{RUNTIME_INSIDE}/{paths.CA_BUNDLE.name}"),
+        **dict.fromkeys(CA_VARIABLES, f"{RUNTIME_INSIDE}/{paths.CA_BUNDLE.name}"),
         "HOME": image.home,
         "USER": image.user,
         "LOGNAME": image.user,

@@ -1,7 +1,5 @@
 """Images on the host. One that was imported or built is its builder's volume, sealed: root never unpacks it."""
 
-import fcntl
-import os
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -14,10 +12,10 @@ from appliance.files import sync_directory, write_atomically
 from appliance.images.description import MOUNT_POINTS, ROOT_IN_HOME, check_image
 from daemons.common.threads import KeyedLocks
 from daemons.hostd import disks, kernel
+from daemons.hostd.pool import clone
 
 SEALED = paths.POOL / "images"
 MOUNTED = paths.RUN / "images"
-_FICLONE = 0x40049409
 
 _locks = KeyedLocks()
 
@@ -64,10 +62,9 @@ def seal(volume: Path, digest: str, image: Image) -> int:
         if path.exists():
             raise Conflict(f"there is an image {digest} already")
         try:
-            with kernel.opened(volume) as source, kernel.opened(path, os.O_RDWR | os.O_CREAT) as clone:
+            with kernel.opened(volume) as source:
                 disks.claim(source, volume)
-                fcntl.ioctl(clone, _FICLONE, source)
-                os.fsync(clone)
+                clone(volume, path)
             _check_layout(root_of(digest, image), image)
             # Written last: until then it is no image.
             write_atomically(_sealed(digest, "json"), msgspec.json.encode(image))
@@ -101,6 +98,7 @@ def remove(digest: str) -> None:
     with _locks.hold(digest):
         _sealed(digest, "json").unlink(missing_ok=True)
         _unmount(MOUNTED / digest)
-        _sealed(digest, "img").unlink(missing_ok=True)
+        for suffix in ("new", "img"):
+            _sealed(digest, suffix).unlink(missing_ok=True)
         if SEALED.exists():
             sync_directory(SEALED)

@@ -12,6 +12,7 @@ OPERATOR = {"operator"}
 ADMINS = OPERATOR | {"admin"}
 OVERSEERS = ADMINS | {"auditor"}
 ORG = OVERSEERS | {"owner", "colleague"}
+WORKERS = ORG - {"auditor"}
 PEOPLE = ORG | FOREIGNERS
 OWNER = {"owner"}
 READING = {"admin's reading token"}
@@ -48,6 +49,7 @@ _RULE, _GATE_RULE, _REPO = {"hosts": "routes.test"}, {"kind": "path", "name": "x
 _ENDPOINT = {"url": "https://keyless-models.lab.test/v1"}
 _ENROLMENT = {"secret": "none", "name": "any", "public_key": "0" * 64, "system": "any", "version": "1"}
 _BLOCK, _LOGIN = {"kind": "block", "packages": ["routes@1.0.0"]}, {"host": "npm.lab.test", "secret": "v"}
+_IMAGE, _DEFAULT = f"{O}/images/{{name}}", {"name": "default"}
 _SPARE, _NO_LINK = {"name": "spare"}, {"secret": "none"}
 _MARK, _REMOVING = {"label": "mark"}, ("DELETE", W, None)
 
@@ -116,6 +118,20 @@ API = {
     f"DELETE {O}/computers/{{computer}}": Case(ORG - {"auditor"}, status=404),
     "POST /v1/computers": Case(EVERYONE, _ENROLMENT, status=404),
     **_each(EVERYONE, f"GET {C}/challenge", f"GET {C}/link", f"DELETE {C}", status=401),
+    # Images, templates and dotfiles. The job is the owner's.
+    **_each(ORG | READING, f"GET {O}/images", f"GET {O}/jobs", f"GET {O}/templates"),
+    f"GET {O}/jobs/{{job_id}}": Case(ADMINS | OWNER | READING),
+    f"POST {O}/jobs/{{job_id}}/cancel": Case(ADMINS | OWNER),
+    f"POST {O}/images/pulls": Case(WORKERS, {"name": "default", "reference": "none"}, status=409),
+    f"POST {O}/images/builds": Case(WORKERS, {"name": "default", "dockerfile": "FROM scratch"}, status=409),
+    **_each(WORKERS, *(f"PUT {_IMAGE}/{part}" for part in ("archive", "context")), paths=_DEFAULT, status=409),
+    f"DELETE {_IMAGE}": Case(WORKERS, paths=_DEFAULT, status=409),
+    f"POST {W}/rebuild": Case(OWNER, {}, status=409),
+    f"PUT {O}/templates/{{name}}": Case(ADMINS, {}),
+    f"DELETE {O}/templates/{{name}}": Case(ADMINS, before=("PUT", f"{O}/templates/mine", {})),
+    f"GET {O}/dotfiles": Case(ORG | READING),
+    f"PUT {O}/dotfiles": Case(WORKERS, {"repo": "routes/app"}),
+    f"DELETE {O}/dotfiles": Case(WORKERS),
     # People and credentials.
     **_each(OVERSEERS | READING, f"GET {O}/members", f"GET {O}/credentials", f"GET {O}/sso", f"GET {O}/policy/stated"),
     f"POST {O}/members": Case(ADMINS, {"email": TARGET, "role": "auditor"}),
@@ -177,6 +193,8 @@ PAGES = {
     **_each(OPERATOR, "GET /github", "GET /github/new", "GET /host", "GET /organisations"),
     "GET /github/made": Case(OPERATOR, query="code=none&state=none", status=403),
     f"GET {P}/start": Case(ADMINS | READING),
+    f"GET {P}/images": Case(ORG | READING),
+    f"GET {P}/images/jobs/{{job_id}}": Case(ADMINS | OWNER | READING),
     f"GET {P}/audit": Case(OVERSEERS),
     f"GET {P}/computers": Case(ORG | READING),
     f"GET {P}/packages": Case(OVERSEERS, query="package=six"),

@@ -40,6 +40,9 @@ class Scene:
             "admin's reading token": Person(lab, reading["token"]),
             "owner's attach token": Person(lab, attaching["secret"]),
         }
+        self.job = people["owner"].api("POST", "orgs/-/images/builds", {"name": "none", "dockerfile": "FROM scratch"})
+        people["owner"].api("POST", f"orgs/-/jobs/{self.job['id']}/cancel")
+        eventually(lambda: people["owner"].api("GET", f"orgs/-/jobs/{self.job['id']}")["state"] != "running", 60)
         self._numbers, self._perishable = count(), {}
 
     def _fresh(self, name):
@@ -57,6 +60,7 @@ class Scene:
                 self._perishable[name] = self._fresh(name)
         own = {
             "org": self.org.name,
+            "job_id": self.job["id"],
             "workspace_hex": self.workspace.id.removeprefix("ws_"),
         }
         return text.format(**IN_PATHS | own | self._perishable | case.paths)

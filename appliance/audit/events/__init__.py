@@ -10,6 +10,7 @@ from appliance.audit.events.base import Outcome as Outcome
 from appliance.audit.events.computer import ComputerEvent
 from appliance.audit.events.git import GitEvent
 from appliance.audit.events.identity import IdentityEvent
+from appliance.audit.events.images import ImageEvent
 from appliance.audit.events.model import ModelEvent
 from appliance.audit.events.packages import PackageEvent
 from appliance.audit.events.record import RecordEvent
@@ -224,6 +225,7 @@ AnyEvent = (
     | AttachEvent | AgentEvent
     | ComputerEvent
     | PackageEvent
+    | ImageEvent
     | GitEvent | ModelEvent | IdentityEvent
 )  # fmt: skip
 

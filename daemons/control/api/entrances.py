@@ -7,6 +7,7 @@ from fastapi import APIRouter, Path, Response
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel
 
+from appliance.addresses import BROKER_PORTS
 from appliance.door.origins import EDITOR, ENTER_PATH, Site, parse_label
 from appliance.errors import Invalid, NotFound
 from appliance.wire import hostd
@@ -74,12 +75,13 @@ def _listening(app: Services, workspace: Workspace) -> list[int]:
 
 @router.get("/{org}/workspaces/{name}/ports")
 def list_ports(app: App, caller: SignedIn, arrival: Arrived, org: OrgName, name: str) -> Addresses:
-    """The editor's address, and each port that is listened on or shared."""
+    """The editor's address, and each port that is listened on, shared, or forwarded by its dev container."""
     workspace = visible_workspace(app, caller, org, name)
     listening, shared = _listening(app, workspace), app.entrances.shared(workspace)
+    ports = sorted({*listening, *shared, *app.images.setups.of(workspace.id)[1].ports} - set(BROKER_PORTS))
     return Addresses(
         editor=editor_url(arrival, workspace.id),
-        ports=[_port_view(arrival, workspace, port, listening, shared) for port in sorted({*listening, *shared})],
+        ports=[_port_view(arrival, workspace, port, listening, shared) for port in ports],
     )
 
 

@@ -27,10 +27,11 @@ MOST_AT_ONCE, MOST_FOR_AN_ORG, MOST_FOR_ONE = 128, 64, 16
 # Apart from the other routes' threads, so that slow transfers cannot keep a revocation waiting.
 _THREADS = CapacityLimiter(MOST_AT_ONCE)
 _BYTES = "application/octet-stream"
-_RAW = {"content": {_BYTES: {"schema": {"type": "string", "format": "binary"}}}}
+RAW = {"content": {_BYTES: {"schema": {"type": "string", "format": "binary"}}}}
 _under_way = Counter[tuple[str, ...]]()
 
 T = TypeVar("T")
+Still = Callable[[bool], None]
 InWorkspace = Annotated[
     str, Query(max_length=LONGEST_PATH, pattern=r"^[^\x00]*$", description="Absolute, or from the home folder.")
 ]
@@ -58,9 +59,8 @@ def _turn(org_id: str, person: str) -> Iterator[None]:
         _under_way.subtract(list(limits))
 
 
-def _waiter(transfer: Transfer) -> Callable[[Callable[[], Awaitable[T]]], T]:
+def _waiter(loop: asyncio.AbstractEventLoop, still: Still) -> Callable[[Callable[[], Awaitable[T]]], T]:
     """Lets the transfer's thread wait for the client, and go on asking whether it may."""
-    loop = asyncio.get_running_loop()
 
     def wait_for(step: Callable[[], Awaitable[T]]) -> T:
         async def run() -> T:
@@ -69,7 +69,7 @@ def _waiter(transfer: Transfer) -> Callable[[Callable[[], Awaitable[T]]], T]:
         future = asyncio.run_coroutine_threadsafe(run(), loop)
         try:
             while not wait([future], WAIT_SECONDS).done:
-                transfer.still(False)
+                still(False)
             return future.result()
         finally:
             future.cancel()
@@ -77,11 +77,28 @@ def _waiter(transfer: Transfer) -> Callable[[Callable[[], Awaitable[T]]], T]:
     return wait_for
 
 
+def streamed_body(request: Request) -> Callable[[Still], Iterator[bytes]]:
+    """A body of any size, for a thread to read."""
+    loop = asyncio.get_running_loop()
+    request.scope[STREAMED] = True
+
+    def body(still: Still) -> Iterator[bytes]:
+        wait_for: Callable[[Receive], Message] = _waiter(loop, still)
+        while (message := wait_for(request.receive))["type"] == "http.request":
+            still(True)
+            yield message.get("body", b"")
+            if not message.get("more_body"):
+                return
+        raise Conflict("the client went away")
+
+    return body
+
+
 async def _transfer(app: App, caller: Caller, org: str, name: str, path: str) -> Transfer:
     return Transfer(app, caller, await to_thread.run_sync(app.context.directory.workspace, org, name), path)
 
 
-@router.put("/{org}/workspaces/{name}/files", openapi_extra={"requestBody": _RAW})
+@router.put("/{org}/workspaces/{name}/files", openapi_extra={"requestBody": RAW})
 async def upload(
     app: App,
     caller: Worker,
@@ -99,20 +116,10 @@ async def upload(
     if called == "..":
         raise Invalid("`called` cannot be `..`")
     transfer = await _transfer(app, caller, org, name, path)
-    wait_for: Callable[[Receive], Message] = _waiter(transfer)
-    request.scope[STREAMED] = True
-
-    def body() -> Iterator[bytes]:
-        while (message := wait_for(request.receive))["type"] == "http.request":
-            transfer.still(True)
-            yield message.get("body", b"")
-            if not message.get("more_body"):
-                return
-        raise Conflict("the client went away")
-
+    body = streamed_body(request)(transfer.still)
     with _turn(transfer.workspace.org_id, caller.name):
         mode = mode or ("644" if kind == "file" else "755")
-        return Uploaded(**await to_thread.run_sync(transfer.upload, body(), kind, called, mode, limiter=_THREADS))
+        return Uploaded(**await to_thread.run_sync(transfer.upload, body, kind, called, mode, limiter=_THREADS))
 
 
 class Download(Response):
@@ -128,7 +135,9 @@ class Download(Response):
         self._transfer.abandoned = True
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        wait_for: Callable[[Callable[[], Awaitable[None]]], None] = _waiter(self._transfer)
+        wait_for: Callable[[Callable[[], Awaitable[None]]], None] = _waiter(
+            asyncio.get_running_loop(), self._transfer.still
+        )
 
         def begin(found: Entry) -> None:
             self._begun = True
@@ -160,7 +169,7 @@ def _headers(found: Entry) -> dict[str, str]:
     } | ({"content-length": str(found.size)} if found.kind == "file" else {})
 
 
-@router.get("/{org}/workspaces/{name}/files", response_class=Response, responses={200: _RAW})
+@router.get("/{org}/workspaces/{name}/files", response_class=Response, responses={200: RAW})
 async def download(app: App, caller: Worker, org: OrgName, name: str, path: InWorkspace) -> Response:
     """A file as it is, or a folder as a tar of its content. The header `appliance-kind` says which."""
     return Download(caller, await _transfer(app, caller, org, name, path))

@@ -7,7 +7,8 @@ from anyio import to_thread
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from appliance.errors import ApplianceError, Forbidden, Invalid, NotFound, Unavailable
+from appliance.errors import ApplianceError, Forbidden, Invalid, NotFound
+from appliance.images.description import DEFAULT
 from appliance.names import parse_name
 from appliance.wire import hostd
 from daemons.control.api.common import Admin, App, Body, OrgName, SignedIn, Worker, moment, visible_workspace
@@ -93,10 +94,11 @@ def roll_back(app: App, caller: Worker, org: OrgName, name: str, label: str) -> 
 def update_image(app: App, caller: Worker, org: OrgName, name: str, body: NewImage | None = None) -> Switched:
     """Takes a snapshot first. The home folder stays, and all else is the new image's."""
     workspace = visible_workspace(app, caller, org, name)
-    image = app.context.survey().default_image
-    if image is None:
-        raise Unavailable("there is no default image; run `appliance install` to build it")
-    return Switched(kept_as=app.snapshots.move(caller, workspace, image))
+    stored = app.images.moves.newest(workspace, (body and body.image) or app.images.setups.of(workspace.id)[0].image)
+    # Whoever chooses the programs in a workspace has as good as entered it.
+    if stored.name != DEFAULT:
+        app.entrances.right(caller, workspace, "stream")
+    return Switched(kept_as=app.images.setups.update(caller, workspace, stored))
 
 
 @router.post("/{org}/workspaces/{name}/unpushed")

@@ -17,8 +17,12 @@ from appliance.text import inert
 from appliance.wire import hostd
 from appliance.wire.commands import Command
 from daemons.control.api.common import App, Body, OrgName, SignedIn, Worker, moment, visible_workspace
-from daemons.control.directory import ANY_ORG, Actor, Member, Org, Workspace
+from daemons.control.api.images import place_of
+from daemons.control.api.jobs import JobView, job_view
+from daemons.control.api.templates import Choices
+from daemons.control.directory import Actor, Member, Org, Workspace
 from daemons.control.identity.accounts import Caller
+from daemons.control.images.templates import Wish
 
 router = APIRouter(tags=["workspaces"])
 
@@ -28,11 +32,11 @@ CLONE_SECONDS = 3600
 COMMAND_THREADS = CapacityLimiter(512)
 
 
-class NewWorkspace(Body):
+class NewWorkspace(Choices):
     name: str
     owner: str | None = None
-    repo: str | None = Field(None, description="Cloned into the home folder.", examples=["acme/app"])
-    size: str | None = Field(None, description="One of the organisation's sizes.")
+    template: str | None = Field(None, description="The other fields win over its choices.")
+    wait: bool = Field(True, description="Whether to answer only once it is set up.")
 
 
 class SizeView(BaseModel):
@@ -54,6 +58,10 @@ class WorkspaceView(BaseModel):
     docker: hostd.Docker
     size: SizeView
     created: datetime
+
+
+class Created(WorkspaceView):
+    setup: JobView | None = Field(description="Its dev container, dotfiles and the like. It opens even if these fail.")
 
 
 class NewCommand(Body):
@@ -117,23 +125,30 @@ def list_workspaces(app: App, caller: SignedIn, org: OrgName) -> list[WorkspaceV
 
 
 @router.post("/{org}/workspaces", status_code=201)
-async def create_workspace(app: App, caller: Worker, org: OrgName, body: NewWorkspace) -> WorkspaceView:
+async def create_workspace(app: App, caller: Worker, org: OrgName, body: NewWorkspace) -> Created:
     """Returns once the workspace can run a command. If the repository cannot be cloned, there is no workspace."""
-    return await to_thread.run_sync(_create, app, caller, org, body, limiter=COMMAND_THREADS if body.repo else None)
+    return await to_thread.run_sync(_create, app, caller, org, body, limiter=COMMAND_THREADS)
 
 
-def _create(app: App, caller: Caller, org: str, body: NewWorkspace) -> WorkspaceView:
+def _create(app: App, caller: Caller, org: str, body: NewWorkspace) -> Created:
     caller, name = app.context.accounts.afresh(caller), parse_name(body.name, "workspace")
-    repository = None if body.repo is None else parse_repository(body.repo)
     found, owner = _home(app, caller, org, body.owner)
-    workspace = app.workspaces.create(caller, found, name, owner, size=body.size)
+    wish = Wish(**body.model_dump(include=set(Wish.__struct_fields__)))
+    wish = app.images.templates.resolved(found, wish, body.template)
+    with app.images.setups.first_image(found, owner, wish) as image:
+        workspace = app.workspaces.create(caller, found, name, owner, image, wish.size)
     try:
-        if repository:
-            _clone(caller, workspace, repository)
+        if wish.repo:
+            _clone(caller, workspace, parse_repository(wish.repo))
     except ApplianceError as error:
         app.workspaces.remove(caller, workspace)
         raise Conflict(f"{name} was not created, because {error}") from error
-    return view(app, workspace)
+    job = app.images.setups.begin(caller, workspace, wish)
+    if job and body.wait:
+        job.ended.wait()
+        workspace = app.entrances.workspace(workspace.id)
+    setup = job_view(app, next(iter(app.images.jobs.where("id = ?", job.row.id)), job.row)) if job else None
+    return Created(**view(app, workspace).model_dump(), setup=setup)
 
 
 def _home(app: App, caller: Caller, org: str, email: str | None) -> tuple[Org, Member | None]:
@@ -144,8 +159,7 @@ def _home(app: App, caller: Caller, org: str, email: str | None) -> tuple[Org, M
     if email is not None:
         owner = directory.member(org, email)
         return directory.org_of(owner.org_id), owner
-    found = caller.org if caller.org and org == ANY_ORG else directory.org(org)
-    return found, caller.member if caller.org and caller.org.id == found.id else None
+    return place_of(app, caller, org)
 
 
 def _clone(caller: Actor, workspace: Workspace, repository: Repository) -> None:

@@ -10,6 +10,7 @@ from appliance.wire import hostd
 from daemons.control.api import models, repos
 from daemons.control.api.client import install_lines
 from daemons.control.api.common import Admin, Anyone, InPerson, OrgName, SignedIn
+from daemons.control.console import images
 from daemons.control.console.pages import Page
 from daemons.control.identity.passwords import SHORTEST
 
@@ -64,6 +65,7 @@ def checklist(page: Page, caller: Admin, org: OrgName) -> Response:
         connected=bool(owners or app.git_hosts.apps()),
         owners=owners,
         granted=repos.list_grants(app, caller, org),
+        choices=images.choices(page, org),
         keyed=[each.name for each in models.list_providers(app, caller, org) if each.has_key],
         colleagues=sum(member.id != caller.member_id for member in directory.members(found)),
         workspaces=len(directory.workspaces(found)),

@@ -9,6 +9,7 @@ from appliance.errors import ApplianceError, Unavailable
 from appliance.wire.door import Purpose
 from daemons.control.api import activity, entrances, quotas, repos, volumes, workspaces
 from daemons.control.api.common import OrgName, SignedIn, Worker, visible_workspace
+from daemons.control.console import images
 from daemons.control.console.pages import Page, Visit
 from daemons.control.identity.accounts import Caller
 
@@ -58,6 +59,7 @@ def listing(page: Page, caller: SignedIn, org: OrgName, q: str = "") -> Response
         names={each.name for each in every},
         sizes=quotas.list_sizes(page.app, caller, org),
         granted=repos.list_grants(page.app, caller, org),
+        choices=images.choices(page, org),
     )
 
 
@@ -78,6 +80,7 @@ def workspace(page: Page, caller: SignedIn, org: OrgName, name: str) -> Response
         ports=ports,
         snapshots=volumes.list_snapshots(app, caller, org, name),
         sizes=quotas.list_sizes(app, caller, found.org),
+        logged=images.logs_of(page, caller, org, name),
         refusals=activity.list_refusals(app, caller, org, name),
     )
 

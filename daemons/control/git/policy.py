@@ -86,7 +86,9 @@ class GitPolicies:
         }
         bindings = {row.account: Binding(row.id, row.github_id) for row in self.bindings(org)}
         throwaways = [workspace.id for workspace in workspaces if workspace.throwaway]
-        return msgspec.msgpack.encode(GitPolicy(bindings, grants.get(None, {}), self.rules(org), members, throwaways))
+        builders = [workspace.id for workspace in workspaces if workspace.builder]
+        policy = GitPolicy(bindings, grants.get(None, {}), self.rules(org), members, throwaways, builders)
+        return msgspec.msgpack.encode(policy)
 
     def hosts(self, org: Org) -> tuple[list[str], str | None]:
         """Those that git reaches through the broker, and the one that gh takes in place of GitHub."""

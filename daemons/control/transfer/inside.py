@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Self
 
 from appliance.errors import ApplianceError, Conflict, Forbidden, Invalid, NotFound
+from appliance.images.description import TAR_INSIDE
 from appliance.text import inert
 from appliance.wire import hostd
 from appliance.wire.commands import READ_BYTES, Command
@@ -16,10 +17,14 @@ WAIT_SECONDS = 0.25
 _KEPT_BYTES = 8192
 _ERRORS = {64: Invalid, 66: NotFound, 77: Forbidden}
 
-_COMMON = r"""
+# An image's own tar may be busybox's, or missing.
+_COMMON = (
+    f"tar={TAR_INSIDE}"
+    + r"""
 fail() { printf '%s\n' "$2" >&2; exit "$1"; }
 case $1 in '~' | '~/'*) path=$HOME${1#?} ;; /*) path=$1 ;; *) path=$PWD/$1 ;; esac
 """
+)
 
 # Says `KIND SIZE MODE PATH` and a NUL, and then the content.
 READ = rf"""{_COMMON}
@@ -27,9 +32,8 @@ READ = rf"""{_COMMON}
 [ -r "$path" ] || fail 77 "the workspace's user may not read $path"
 if [ -d "$path" ]; then
     cd "$path" || exit 77
-    command -v tar >/dev/null || fail 1 "a folder needs tar, which this image lacks"
     printf 'folder 0 %s %s\0' "$(stat -c %a .)" "$PWD"
-    exec tar --create --file - --format gnu --hard-dereference --blocking-factor 128 --warning no-file-ignored .
+    exec $tar --create --file - --format gnu --hard-dereference --blocking-factor 128 --warning no-file-ignored .
 fi
 [ -f "$path" ] || fail 64 "$path is neither a file nor a folder"
 exec <"$path"
@@ -57,7 +61,6 @@ elif [ -e "$path" ]; then
     [ -w "$path" ] || fail 77 "the workspace's user may not write to $path"
 fi
 [ -w "$beside" ] || fail 77 "the workspace's user may not write to $beside"
-[ "$kind" = file ] || command -v tar >/dev/null || fail 1 "a folder needs tar, which this image lacks"
 trap 'trap "" HUP TERM PIPE; rm -rf "$drafts"' EXIT
 trap 'exit 1' HUP TERM PIPE
 drafts=$(mktemp -d "$beside.appliance-upload.XXXXXXXX") || exit
@@ -66,7 +69,7 @@ printf '%s\0' "$path"
 if [ "$kind" = file ]; then
     cat >"$draft" || exit
 else
-    mkdir "$draft" && tar --extract --file - --directory "$draft" --touch --ignore-zeros || exit
+    mkdir "$draft" && $tar --extract --file - --directory "$draft" --touch --ignore-zeros || exit
 fi
 # A merge is many steps, so what would stop it half-way is looked for first.
 if [ -d "$path" ]; then
@@ -181,7 +184,7 @@ class Script:
     def finish(self) -> None:
         status = self._status()
         # tar's 1 is for a file that changed meanwhile. That is only harm if it shrank, which tar pads with zeros.
-        if status and not (status == 1 and self._said.startswith(b"tar: ") and b"File shrank" not in self._said):
+        if status and not (status == 1 and b"tar: " in self._said and b"File shrank" not in self._said):
             raise self._failure(status)
 
     def _failure(self, status: int) -> ApplianceError:

@@ -38,7 +38,7 @@ def install_podman(lab):
     return lab.run("podman --version").stdout.replace("version ", "").strip()
 
 
-def beside_podman(lab, create, execute, goal):
+def beside_podman(lab, create, execute, goal, image=IMAGE):
     peer = install_podman(lab)
 
     def one_round(*steps, remove):
@@ -50,7 +50,7 @@ def beside_podman(lab, create, execute, goal):
     ours, theirs = alternate(
         lambda: one_round(create, execute, remove=f"appliance ws rm {NAME} --org acme --purge --yes"),
         lambda: one_round(
-            ["podman", "run", "-d", "--network", "bridge", "--name", NAME, IMAGE, "sleep", "infinity"],
+            ["podman", "run", "-d", "--network", "bridge", "--name", NAME, image, "sleep", "infinity"],
             ["podman", "exec", NAME, *COMMAND],
             remove=f"podman rm --force --time 0 {NAME}",
         ),
