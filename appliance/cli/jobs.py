@@ -54,11 +54,13 @@ def show_log(name: str, org: str | None) -> None:
 
 @click.command()
 @name_argument
+@click.option("--devcontainer", metavar="PATH", help="Another devcontainer.json of the repository, from now on.")
 @click.option("--no-cache", is_flag=True, help="Pull or build the image even if nothing has changed.")
 @org_option
 @yes_option
-def rebuild(name: str, no_cache: bool, org: str | None, yes: bool) -> None:
+def rebuild(name: str, devcontainer: str | None, no_cache: bool, org: str | None, yes: bool) -> None:
     """Apply the repository's devcontainer.json as it is now in the workspace."""
     confirm(f"Rebuild {name}? If its image changes, it restarts and only its home folder is kept.", yes)
-    follow_setup(call("POST", in_org(org, "workspaces", name, "rebuild"), {"cache": not no_cache}))
+    body = {"cache": not no_cache, "devcontainer": devcontainer}
+    follow_setup(call("POST", in_org(org, "workspaces", name, "rebuild"), body))
     say(f"Rebuilt {name}.")

@@ -14,6 +14,7 @@ SENT_AS = ".appliance-dockerfile"
 EVERYTHING = ["."]
 MOST_SOURCES = 200
 _VARIABLE = re.compile(r"\$(?:\{(\w+)(?::-([^{}]*))?\}|(\w+))")
+_LINK = re.compile(r"(?im)^([ \t]*(?:COPY|ADD)(?:[ \t]+--\S+)*?)[ \t]+--link(?:=\w+)?(?!\S)")
 _ESCAPE = re.compile(r"(?:#[^\n]*\n){0,3}?#\s*escape\s*=\s*`")
 
 
@@ -51,7 +52,8 @@ def _instructions(text: str) -> Iterator[Instruction]:
 
 
 def stages(text: str, name: str) -> list[str]:
-    """The text, cut after each FROM."""
+    """The text, cut after each FROM. `--link` goes: it only helps a cache, and buildah would refuse it."""
+    text = _LINK.sub(r"\1", text)
     instructions = list(_instructions(text))
     cuts = [each.end for each in instructions if each.verb == "FROM"]
     if not cuts:

@@ -85,16 +85,14 @@ def test_the_host_follows_nothing_in_a_hostile_archive(lab, org):
         *(folder("root"), link("root/out", "/root/bait"), entry("root/pipe", type=tarfile.FIFOTYPE)),
         entry("disk", type=tarfile.BLKTYPE, devmajor=7, devminor=0, mode=0o666),
         entry("setuid", b"#!/bin/sh", mode=0o4755),
-        entry("gone", b"x"),
+        *(entry("gone", b"x"), entry("../../../../../root/bait/escaped", b"x")),
     ]
     archive = gzip.compress(docker_archive(blobs(hostile, [entry(".wh.gone")])))
     made = json.loads(org.cli("image import odd - --json", stdin=archive).stdout)
     org.json("ws create odd --image odd")
     # It has no shell of its own, and no user.
-    script = (
-        "echo $(id -un) $HOME $(ls -A ~/out/ 2>/dev/null); test ! -b /disk; test ! -e /gone; stat -c '%u %a' /setuid"
-    )
-    assert sh(org, "odd", script) == "root /root\n0 4755\n"
+    script = "echo $(id -un) $HOME $(ls -A ~/out/); test ! -b /disk; test ! -e /gone; stat -c '%u %a' /setuid"
+    assert sh(org, "odd", script) == "root /root escaped\n0 4755\n"
     root = f"/run/appliance/images/{made['digest']}"
     assert lab.run(f"cat /root/bait/*; find {root}/home -uid 0 -o -type b -o -type c").stdout == "untouched\n"
     assert lab.run(f"stat -c %a /run/appliance/images; findmnt -no OPTIONS {root}").stdout.startswith("700\nro,nodev")
@@ -135,7 +133,6 @@ def test_a_bad_archive_is_refused_with_its_cause_and_leaves_nothing(lab, org):
     ("layer", "config", "cause"),
     [
         ([entry("file")], {"architecture": "s390x"}, "the image is for s390x"),
-        ([entry("../../outside")], {}, "outside"),
         ([entry("file")], {"User": "999999"}, "cannot be made fit"),
         (
             [link("etc", "/root/bait"), folder("root"), folder("root/bait")],
@@ -185,7 +182,7 @@ RUN ! GIT_TERMINAL_PROMPT=0 git clone -q https://github.com/acme/app && ! curl -
 RUN ! ip link add name x type bridge && ! cat /run/appliance/codex.toml
 FROM ${BASE}
 COPY --from=tools /out /out
-COPY . /context/
+COPY --link --chown=1234 . /context/
 ENV ADDED=yes
 """
 

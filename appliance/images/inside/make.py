@@ -78,7 +78,7 @@ def borrow(name: str, base: dict[str, Any]) -> None:
     container = ask("from", "scratch")
     Path(ask("mount", container), f".lent-{name}").touch()
     options = [f"--env={key}={value}" for key, value in base["env"].items()]
-    options += [f"--label={key}={value}" for key, value in base["labels"].items()]
+    options += [f"--label={key}={value}" for key, value in base["labels"].items() if value]
     ask("config", *options, f"--user={base['user']}", f"--workingdir={base['folder'] or '/'}", container)
     ask("commit", "--quiet", "--rm", container, f"localhost/{name}")
     (mark,) = WORK.glob(f"storage/overlay/*/diff/.lent-{name}")
@@ -154,7 +154,10 @@ def main() -> None:
         sys.exit(f"error: the image is for {theirs}, and this host is {ours}; make it with --platform linux/{ours}")
     print("Copying the image's files", file=sys.stderr, flush=True)
     (WORK / "upload").unlink(missing_ok=True)
-    run("cp", "--archive", "--no-target-directory", ask("mount", container), order["root"])
+    Path(order["root"]).mkdir()
+    # A workspace has devices of its own, and none can be made here.
+    if parts := [path for path in Path(ask("mount", container)).iterdir() if path.name != "dev"]:
+        run("cp", "--archive", f"--target-directory={order['root']}", *parts)
     config = found["OCIv1"]["config"]
     env = dict(each.partition("=")[::2] for each in config.get("Env") or ())
     described = {

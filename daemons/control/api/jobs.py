@@ -37,6 +37,7 @@ class Progress(JobView):
 
 class Rebuild(Body):
     cache: bool = True
+    devcontainer: str | None = Field(None, max_length=1000, description="Another file, from now on.")
 
 
 def job_view(app: App, row: JobRow) -> JobView:
@@ -93,4 +94,4 @@ def rebuild_workspace(app: App, caller: Worker, org: OrgName, name: str, body: R
     app.entrances.right(caller, workspace, "stream")
     workspace = app.workspaces.start(caller, workspace)
     app.entrances.enter(caller, workspace, "stream")
-    return job_view(app, app.images.setups.rebuild(caller, workspace, afresh=not body.cache).row)
+    return job_view(app, app.images.setups.rebuild(caller, workspace, body.devcontainer, afresh=not body.cache).row)

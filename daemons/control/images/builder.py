@@ -179,14 +179,16 @@ class Builders:
             asked = {key: getattr(order, key) for key in ("reference", "login", "dockerfile", "arguments", "target")}
             asked |= {"bases": self._lend(builder, order.bases), "labels": [devcontainer.LABEL, USER_LABEL]}
             made = self._program(job, builder, make, asked | {"root": _ROOT}, _Made)
-        entries = devcontainer.entries_of(made.labels.get(devcontainer.LABEL, ""))
+        label = made.labels.get(devcontainer.LABEL, "")
+        entries = devcontainer.entries_of(label)
         labelled = [devcontainer.read(each, devcontainer.IN_LABEL)[0] for each in entries]
         user = order.user or devcontainer.user_of(labelled) or made.user or made.labels.get(USER_LABEL) or "root"
         asked = {"root": _ROOT, "mount_points": MOUNT_POINTS, "env": made.env, "may_be_root": order.may_be_root}
         asked |= {"user": parse_user(user), "own_user": user == (made.user or "root")}
         image = self._program(job, builder, adapt, asked, Image)
         job.run(builder, shell("sudo rm -rf work"))
-        origin = Origin(made.id[:80], made.user, made.folder, made.labels | {USER_LABEL: image.user})
+        labels = {devcontainer.LABEL: label, USER_LABEL: image.user}
+        origin = Origin(made.id[:80], made.user[:80], made.folder[:4096], labels)
         return self._seal(job, builder, order, image, origin)
 
     def _seal(self, job: Job, builder: Workspace, order: Order, image: Image, origin: Origin) -> Stored:

@@ -25,7 +25,7 @@ from daemons.control.images.devcontainers import DevContainers, read_file
 from daemons.control.images.jobs import Job, Jobs, at_most, shell
 from daemons.control.images.lifecycle import Applied, Steps
 from daemons.control.images.moves import Moves
-from daemons.control.images.templates import NO_DEVCONTAINER, Templates, Wish
+from daemons.control.images.templates import NO_DEVCONTAINER, Templates, Wish, parse_config_path
 from daemons.control.workspaces import Workspaces
 
 _NO_PROMPT = {"GIT_TERMINAL_PROMPT": "0"}
@@ -102,10 +102,12 @@ class Setups:
             self._save(workspace, msgspec.structs.replace(wish, image=stored.name), applied)
         return kept_as
 
-    def rebuild(self, caller: Caller, workspace: Workspace, afresh: bool) -> Job:
-        wish = self.of(workspace.id)[0]
+    def rebuild(self, caller: Caller, workspace: Workspace, path: str | None, afresh: bool) -> Job:
+        wish, applied = self.of(workspace.id)
+        wish = msgspec.structs.replace(wish, devcontainer=parse_config_path(path) if path else wish.devcontainer)
         if not wish.repo or wish.devcontainer == NO_DEVCONTAINER:
             raise Conflict(f"{workspace.name} was not created from a repository's dev container")
+        self._save(workspace, wish, applied)
         return self._start(caller, workspace, first=False, afresh=afresh)
 
     def _start(self, caller: Caller, workspace: Workspace, first: bool, afresh: bool) -> Job:

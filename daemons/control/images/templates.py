@@ -19,6 +19,13 @@ MOST_TEMPLATES = 200
 NO_DEVCONTAINER = "none"
 
 
+def parse_config_path(text: str) -> str:
+    path = text.strip().replace("\\", "/").removeprefix("./")
+    if path.startswith("/") or ".." in path.split("/") or not path.isprintable():
+        raise Invalid(f"{path[:80]!r} is not a path in the repository, like .devcontainer/api/devcontainer.json")
+    return path
+
+
 class Wish(msgspec.Struct, frozen=True, kw_only=True):
     repo: str | None = None
     image: str | None = None
@@ -60,9 +67,7 @@ class Templates:
 
     def _checked(self, org: Org, wish: Wish) -> Wish:
         check_environment(wish.env)
-        path = wish.devcontainer and wish.devcontainer.strip().replace("\\", "/").removeprefix("./")
-        if path and (path.startswith("/") or ".." in path.split("/") or not path.isprintable()):
-            raise Invalid(f"{path[:80]!r} is not a path in the repository, like .devcontainer/api/devcontainer.json")
+        path = wish.devcontainer and parse_config_path(wish.devcontainer)
         if path and path != NO_DEVCONTAINER and wish.repo is None:
             raise Invalid("a dev container is read from a repository; name one with --repo")
         return msgspec.structs.replace(
