@@ -18,8 +18,8 @@ SYSTEM = "appliance"
 
 COMPUTER_PREFIX = "computer:"
 """Before a computer's name, where it stands in the place of a workspace's."""
-REGISTRIES = ("npm", "pypi", "apt")
-"""The presets that take their hosts from the image's clients at install time, so that a company mirror just works."""
+REGISTRIES = ("npm", "pypi", "apt", "open-vsx")
+"""The presets whose hosts the package proxy serves."""
 
 TOKEN_FILE = "github-token"
 """How the names of the tokens in a workspace's runtime folder start."""

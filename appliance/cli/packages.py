@@ -16,7 +16,7 @@ reason_option = click.option("--reason", default="", help="Why. It goes on the r
 def packages() -> None:
     """See who fetched a package, block releases, and store private registries' logins.
 
-    A package is NAME or NAME@VERSION, with npm:, pypi: or apt: before it for one registry. A name may end in *.
+    A package is NAME or NAME@VERSION, with a prefix like npm: or pypi: for one registry. A name may end in *.
     Publishing, decryption and the minimum age are the `packages.` settings of `appliance policy`.
     """
 

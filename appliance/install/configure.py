@@ -66,7 +66,7 @@ def configure(request: Request) -> Outcome:
         return discover(name, clients[name], settings.presets.get(name), previous, web)
 
     with ThreadPoolExecutor() as pool:
-        registries = dict(zip(presets.REGISTRIES, pool.map(registry, presets.REGISTRIES), strict=True))
+        registries = dict(zip(presets.DISCOVERED, pool.map(registry, presets.DISCOVERED), strict=True))
     files = {
         paths.CA_BUNDLE: roots.encode(),
         paths.CONFIG: _pretty(host_config(settings, request.pool_bytes, registries)),

@@ -215,7 +215,7 @@ def _egress(section: Value) -> dict[str, Any]:
     fields = section.fields("presets", "default_presets")
     entries = fields["presets"].entries() if "presets" in fields else []
     own = {key.parse(partial(parse_name, kind="preset")): _patterns(hosts) for key, hosts in entries}
-    known = list(dict.fromkeys([*presets.REGISTRIES, *presets.BUILT_IN, *own]))
+    known = list(dict.fromkeys([*presets.DISCOVERED, *presets.BUILT_IN, *own]))
 
     def parse_preset(text: str) -> str:
         if text.lower() not in known:

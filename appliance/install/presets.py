@@ -1,6 +1,9 @@
 """Named groups of hosts that an organisation can allow as one."""
 
-from appliance.names import REGISTRIES as REGISTRIES
+from appliance.names import REGISTRIES
+
+# These take their hosts from the image's clients at install time, so that a company mirror just works.
+DISCOVERED = ("npm", "pypi", "apt")
 
 BUILT_IN = {
     "open-vsx": ["open-vsx.org", "openvsx.eclipsecontent.org"],
@@ -18,4 +21,5 @@ BUILT_IN = {
     ],
 }
 
-ON_BY_DEFAULT = (*REGISTRIES, "open-vsx")
+# Only hosts that are kept read-only: by default, none takes an upload.
+ON_BY_DEFAULT = REGISTRIES

@@ -25,6 +25,7 @@ _MEDIA = re.compile(
 _TAG = re.compile(r'(?:W/)?"[!#-~]{0,100}"')
 _RANGE = re.compile(r"bytes=(?=.[0-9-])([0-9]{0,13})-([0-9]{0,13})")
 _SEARCH = {"text": r"[\w@/:. +,-]{1,100}", "size": r"[0-9]{1,4}", "from": r"[0-9]{1,6}"}
+_ELSEWHERE = {"write": "true", "targetPlatform": r"web|universal|(win32|linux|alpine|darwin)-(x64|ia32|arm64|armhf)"}
 
 
 def _date(written: str) -> str | None:
@@ -59,9 +60,9 @@ def for_reading(given: Headers) -> dict[str, str]:
 
 
 def kept_query(path: str, query: str) -> str:
-    """A query is where some registries take a token, and only a search needs one."""
-    asked = dict(parse_qsl(query[:1024])) if path.endswith("/-/v1/search") else {}
-    return urlencode({name: asked[name] for name, form in _SEARCH.items() if re.fullmatch(form, asked.get(name, ""))})
+    """A query is where some registries take a token."""
+    asked, known = dict(parse_qsl(query[:1024])), _SEARCH if path.endswith("/-/v1/search") else _ELSEWHERE
+    return urlencode({name: asked[name] for name, form in known.items() if re.fullmatch(form, asked.get(name, ""))})
 
 
 def leaving_out(headers: Headers, *names: str) -> dict[str, str]:

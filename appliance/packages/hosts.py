@@ -1,4 +1,4 @@
-"""Which hosts are package registries: those of the three presets, whichever rule lets a workspace reach them."""
+"""Which hosts are package registries: those of their presets, whichever rule lets a workspace reach them."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from appliance.policy.hosts import Host, parse_pattern
 class RegistryHosts:
     def __init__(self, presets: Mapping[str, list[str]]) -> None:
         self.by_pattern: dict[str, list[str]] = {}
-        """A company's mirror often serves all three from one host."""
+        """A company's mirror often serves several from one host."""
         self._secure: set[tuple[str, int]] = set()
         for registry in REGISTRIES:
             for pattern in map(parse_pattern, presets.get(registry, [])):

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from appliance.packages.names import Release
 
-HASHES = {"npm": ("sha512", "sha1"), "pypi": ("sha256",), "apt": ("sha256",)}
+HASHES = {"npm": ("sha512", "sha1"), "pypi": ("sha256",), "apt": ("sha256",), "open-vsx": ()}
 """Those that each registry states, the best first."""
 
 _PACKAGED = re.compile(rb"\x1f\x8b|PK\x03\x04|!<arch>|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd|-----BEGIN PGP S|[A-Z][\w-]+: ")

@@ -18,6 +18,12 @@ _SEMVER = r"[0-9]+\.[0-9]+\.[0-9]+[^/]*"
 _NPM_NAME = r"(?P<name>(?:@[^/]+/)?(?P<bare>[^/@][^/]*))"
 _TARBALL = re.compile(rf"(?P<index>.*?/){_NPM_NAME}/-/(?:@[^/]+/)?(?P<stem>[^/]+)\.tgz", re.IGNORECASE)
 _BY_HASH = re.compile(rf"(?P<index>.*?/)download/{_NPM_NAME}/(?P<version>{_SEMVER})/[0-9a-f]{{32,}}")
+_EXTENSION = re.compile(
+    r"(?:/api|/vscode/asset|/vscode/gallery/publishers)?"
+    r"/(?P<publisher>[^/]+)/(?:vsextensions/)?(?P<name>[^/]+)/(?:[a-z0-9]+-[a-z0-9]+/|web/|universal/)?"
+    rf"(?P<version>{_SEMVER})/(?:(?:file/)?[^/]+\.vsix|Microsoft\.VisualStudio\.Services\.VSIXPackage|vspackage)",
+    re.IGNORECASE,
+)
 _DEB = re.compile(r"([^_]+)(?:_([^_]+))?(?:_.*)?\.[ud]?deb", re.IGNORECASE)
 _DISTRIBUTION = re.compile(r"(.+?)\.(whl|egg|zip|tgz|tbz|txz|tar(?:\.(?:gz|bz2|xz))?)", re.IGNORECASE)
 
@@ -124,6 +130,8 @@ def identify(registries: Set[str], location: Location) -> PackageFile | None:
         return file
     if "apt" in registries and (deb := _DEB.fullmatch(filename)):
         return PackageFile(Release("apt", deb[1].lower(), deb[2] or ""), filename)
+    if "open-vsx" in registries and (found := _EXTENSION.fullmatch(path)):
+        return PackageFile(Release("open-vsx", f"{found['publisher']}.{found['name']}", found["version"]), filename)
     debian_source = "apt" in registries and re.search(r"/pool/.*_.*\.tar\.\w+$", path)
     if "pypi" in registries and not debian_source and (release := python_release(filename)):
         return PackageFile(release, filename)

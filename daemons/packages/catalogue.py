@@ -153,8 +153,9 @@ async def _suite(guest: Guest, suite: Location, architecture: str) -> tuple[List
             try:
                 job = partial(listing_in, path, digest, body.file) if body else Listing
                 listing |= await guest.proxy.spools.work(body.size if body else 0, guest.parsing, job)
-            except ValueError as error:
-                raise Unavailable(f"an index of {suite.host} cannot be read: {error}") from error
+            except ValueError:
+                # A mirror that is being updated. The miss is remembered, so each file does not fetch the index again.
+                return {}, suite
     return memory.remember(edition, listing, suite).listing, suite
 
 
@@ -175,4 +176,6 @@ async def _in_apt(guest: Guest, location: Location, file: PackageFile) -> Facts:
 async def look_up(guest: Guest, location: Location, file: PackageFile, dated: bool) -> Facts:
     if file.release.registry == "npm":
         return await _in_npm(guest, location, file, dated)
+    if file.release.registry == "open-vsx":
+        return Facts()
     return await (_in_pypi if file.release.registry == "pypi" else _in_apt)(guest, location, file)

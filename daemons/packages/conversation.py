@@ -1,13 +1,16 @@
 """One connection from a workspace to a registry: each request is judged, and none is passed on as it came."""
 
 import logging
+import re
 from typing import Any
 
 import h11
+from OpenSSL import SSL
 from twisted.internet.defer import CancelledError, Deferred
 
+from appliance import paths
 from appliance.errors import ApplianceError, Unavailable
-from appliance.packages import audits
+from appliance.packages import queries
 from appliance.packages.locations import identify
 from appliance.policy.packages import Refused
 from daemons.common.connections import Origin
@@ -19,6 +22,10 @@ from daemons.packages.guest import Guest
 log = logging.getLogger(__name__)
 
 SILENT_SECONDS = 300
+DISTRUSTED = (
+    "a client did not trust the organisation's CA for package registries; "
+    f"point it at {paths.RUNTIME_INSIDE}/{paths.CA_BUNDLE.name}"
+)
 
 
 async def _route(call: Call) -> None:
@@ -29,8 +36,8 @@ async def _route(call: Call) -> None:
             raise Refused(f"a {call.method} to a package registry may have no body", "body")
         file = identify(call.registries, call.location)
         await (files.serve(call, file) if file else pages.serve(call))
-    elif call.method == "POST" and "npm" in call.registries and (audit := audits.PATH.fullmatch(call.location.path)):
-        await writes.audit(call, audit["form"])
+    elif call.method == "POST" and (reader := queries.reader_at(call.registries, call.location.path)):
+        await writes.query(call, reader)
     else:
         await writes.publish(call)
 
@@ -63,6 +70,10 @@ class Conversation:
     def _ended(self, result: Any) -> None:
         self._guest.connections.discard(self)
         self._stream.close()
+        if isinstance(self._stream.ending, SSL.Error) and re.search("unknown ca|certificate", str(self._stream.ending)):
+            self._guest.report(
+                self._origin.host, self._origin.port, f"{self._origin.host}: {DISTRUSTED}", askable=False
+            )
         if result and not result.check(CancelledError, OSError):
             log.error("unexpected failure: %s", result.getTraceback())
 

@@ -120,9 +120,9 @@ class _Fetch:
     async def _from_registry(self, lookup: Deferred[Facts | None]) -> None:
         call, location = self._call, self._call.location
         if call.query:
-            # The workspace's own query is never sent. If the registry signed its link, that is.
+            # If the registry signed its link, that is sent in place of the workspace's copy.
             self._facts = await self._in_time(lookup)
-            location = (self._facts and self._facts.link) or location
+            location = (self._facts and self._facts.link) or location._replace(query=known.kept_query("", call.query))
         async with upstream.read(self._guest, location, self._asked, call.method) as answer:
             if answer.reply.status < 400:
                 await self._record(cached=False)

@@ -38,7 +38,9 @@ async def serve(call: Call) -> None:
         call.require(call.require_publishing)
         asked["authorization"] = call.headers["authorization"]
     service = "npm" in call.registries and known.NPM_SERVICE.fullmatch(path)
-    judged = not service and guest.policy.may_concern(guest.terms, call.registries, path)
+    # npm sends back what it reads so, and a version that it was not shown would be unpublished.
+    editing = call.publishes and "write=true" in location.query
+    judged = not (service or editing) and guest.policy.may_concern(guest.terms, call.registries, path)
     if judged:
         # A copy that the client has kept may list what is now withheld.
         asked = known.leaving_out(asked, *known.CONDITIONS, *known.RANGES)

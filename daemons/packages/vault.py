@@ -47,7 +47,9 @@ class Vault:
     def _read_certificate(self, org_id: str, host: str, patience: float) -> CertificateOptions:
         (served,) = self._ask(hostd.VouchForRegistry(org_id, host), hostd.Certificates, patience=patience).served
         pair = PrivateCertificate.loadPEM(served.pem)
-        return CertificateOptions(pair.privateKey.original, pair.original, acceptableProtocols=[b"http/1.1"])
+        return CertificateOptions(
+            pair.privateKey.original, pair.original, acceptableProtocols=[b"http/1.1", b"http/1.0"]
+        )
 
     async def _get(self, key: tuple[str, str, str], read: Callable[[str, str, float], T], seconds: float) -> T:
         while key not in self._held or self._held[key][1] < self._reactor.seconds():

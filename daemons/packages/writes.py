@@ -1,11 +1,11 @@
-"""Requests with a body: npm's audit query, and whatever a workspace sends where publishing is allowed."""
+"""Requests with a body: the known queries, and whatever a workspace sends where publishing is allowed."""
 
 from functools import partial
 
 from appliance.audit.events.packages import PackageWritten
 from appliance.config import GIB
 from appliance.errors import Invalid
-from appliance.packages import audits
+from appliance.packages import queries
 from appliance.packages.documents import inflated
 from appliance.packages.headers import ANSWERED, PUBLISHED, for_reading
 from appliance.policy.packages import Refused
@@ -18,24 +18,24 @@ LARGEST_UPLOAD = GIB
 _WRITES = ("PUT", "POST", "PATCH", "DELETE")
 
 
-async def audit(call: Call, form: str) -> None:
+async def query(call: Call, reader: queries.Reader) -> None:
     guest, spools = call.guest, call.guest.proxy.spools
 
     def rewritten(encoding: str) -> bytes:
-        return audits.rewritten(form, inflated(spool.read(), encoding, audits.LARGEST_QUERY))
+        return queries.rewritten(reader, inflated(spool.read(), encoding, queries.LARGEST_QUERY))
 
     try:
         with spools.new() as spool:
-            await spools.fill(spool, call.body(), audits.LARGEST_QUERY)
+            await spools.fill(spool, call.body(), queries.LARGEST_QUERY)
             job = partial(rewritten, call.headers.get("content-encoding", ""))
-            query = await spools.work(SMALL_BYTES, guest.parsing, job)
+            body = await spools.work(SMALL_BYTES, guest.parsing, job)
     except Invalid as error:
-        raise Refused(str(error), "audit query") from None
+        raise Refused(str(error), "query") from None
     headers = only(for_reading(call.headers), "accept-encoding") | upstream.AGENT | {"content-type": "application/json"}
     if login := await upstream.login_for(guest, call.location):
         headers["authorization"] = login
     sending = guest.proxy.connections.send(
-        guest.gateway.id, "POST", call.origin, call.location.path, headers, [query], repeatable=True
+        guest.gateway.id, "POST", call.origin, call.location.path, headers, [body], repeatable=True
     )
     async with sending as reply:
         await call.pass_on(reply, call.location)

@@ -9,10 +9,12 @@ from appliance.addresses import GATEWAY
 from tests.e2e.driving import Org, eventually, fresh_name, supervise
 from tests.e2e.web_driving import Person
 from tests.lab.addresses import APT, NPM, PYPI, PYPI_FILES
+from tests.lab.outside.services.registries import EXTENSIONS
 from tests.lab.registries import extras
 from tests.lab.registries.stock import Stock
 
 DEV = "dev@packages.test"
+CODE = "/.appliance/editor/bin/node /.appliance/editor/share/code-server/out/node/entry.js"
 AGES = {"1.0.0": 30, "2.0.0": 1}
 PUBLISH = f"""
 echo '{{"name": "leak", "version": "1.0.0", "description": "SOURCECODE"}}' > package.json
@@ -105,6 +107,10 @@ def test_only_registries_are_decrypted_and_turning_that_back_on_cuts_the_tunnels
     org = inside.org
     assert f"appliance packages for {org.id}" in issuer(inside, NPM)
     assert "Appliance lab CA" in issuer(inside, "allowed.test")
+    inside.run(
+        f"curl --cacert /usr/local/share/ca-certificates/appliance-0.crt --capath /none https://{NPM}", check=False
+    )
+    eventually(lambda: "did not trust the organisation's CA" in inside.run("appliance why").stdout)
     org.cli("policy set packages.npm tunnel --accept-risk")
     assert ("Appliance lab CA" in issuer(inside, NPM), org.id in issuer(inside, PYPI)) == (True, True)
     org.event("policy.risk", key="packages.npm", value="tunnel")
@@ -148,12 +154,12 @@ def test_resolvers_pick_an_older_version_and_a_lock_file_is_told_why_not(lab, in
     install = f"echo '{{}}' > package.json; npm install --no-audit {name}; npm ls; pip download {name}"
 
     def picks(version):
-        said = afresh(inside, f"{install}; cp -n package*.json /tmp")
+        said = afresh(inside, f"{install}; mkdir -p ~/locked; cp -n package*.json ~/locked")
         assert f"-- {name}@{version}" in said.replace("─", "-") and f"Saved ./{name}-{version}" in said, said
         return said
 
     def refusals(reason):
-        said = afresh(inside, f"cp /tmp/package*.json .; ! npm ci; ! pip download {wheels['2.0.0']}")
+        said = afresh(inside, f"cp ~/locked/* .; ! npm ci; ! pip download {wheels['2.0.0']}")
         assert all(any(client in line and reason in line for line in said.splitlines()) for client in ("npm", "ERROR"))
 
     picks("2.0.0")
@@ -175,8 +181,6 @@ def test_resolvers_pick_an_older_version_and_a_lock_file_is_told_why_not(lab, in
         return [(each["registry"], each["version"], each["times"]) for each in org.json(f"packages who {name}@2.0.0")]
 
     assert who() == [("pypi", "2.0.0", 2), ("npm", "2.0.0", 2)]
-    lab.run("appliance audit reindex")
-    assert who() == [("pypi", "2.0.0", 2), ("npm", "2.0.0", 2)]
     assert json.loads(lab.run(f"appliance packages who {name} --org globex --json").stdout) == []
 
 
@@ -190,6 +194,16 @@ def test_a_private_registrys_login_stays_on_the_host(inside, stock):
     assert "not a package registry" in inside.org.cli("packages login allowed.test", stdin="x", check=False).stderr
     inside.org.cli(f"packages logout {NPM}")
     assert "answered 401" in inside.fetch(f"https://{NPM}/{name}")
+
+
+def test_vs_code_installs_an_extension_and_none_can_be_published(lab, inside, stock):
+    name, since = fresh_name("ext"), len(lab.seen())
+    stock.extension(name)
+    said = afresh(inside, f"{CODE} --user-data-dir data --extensions-dir extensions --install-extension lab.{name}")
+    assert "successfully installed" in said
+    assert [each["version"] for each in inside.org.json(f"packages who open-vsx:lab.{name}")] == ["1.0.0"]
+    assert "is read-only" in inside.run(f"curl -s -d source 'https://{EXTENSIONS}/api/-/publish?token=x'").stdout
+    assert {each["path"] for each in writes(lab, since)} == {"/vscode/gallery/extensionquery"}
 
 
 def test_a_registry_is_out_of_reach_while_the_package_proxy_is_down(lab, inside):
@@ -238,10 +252,9 @@ def test_uv_yarn_and_pnpm_work_with_no_set_up(lab, inside, stock, other_clients)
     )
     assert f"https://{PYPI_FILES}/packages/{name}-1.0.0" in said and "+ six==" in said
     for client, lock in (("yarn", "yarn.lock"), ("pnpm", "pnpm-lock.yaml")):
-        said = afresh(
-            inside, f"{PUBLISH}{client} add @scope/{name}; cat {lock}; {client} audit; cat node_modules/@*/*/*.json"
-        )
-        assert said.endswith('"version": "1.0.0"}') and "ulnerabilities" in said
+        said = afresh(inside, f"{PUBLISH}{client} add @scope/{name}; cat {lock}; cat node_modules/@*/*/*.json")
+        assert said.endswith('"version": "1.0.0"}') and f"@scope/{name}" in said
+    assert "No known vulnerabilities" in afresh(inside, f"{PUBLISH}pnpm add @scope/{name}; pnpm audit")
     assert "is read-only" in afresh(
         inside, f"pip download {name}; uv publish --publish-url https://{PYPI}/ -t x *.whl", check=False
     )

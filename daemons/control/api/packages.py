@@ -17,7 +17,7 @@ from daemons.control.packages.policy import Kind
 
 router = APIRouter(tags=["packages"])
 
-_WRITTEN = "NAME or NAME@VERSION, with `npm:`, `pypi:` or `apt:` before it for one registry. A name may end in `*`."
+_WRITTEN = "NAME or NAME@VERSION, with a prefix like `npm:` or `pypi:` for one registry. A name may end in `*`."
 
 
 class RegistryView(BaseModel):

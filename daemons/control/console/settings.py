@@ -33,6 +33,7 @@ _WORDS = {
     "packages.npm": ("npm", _REGISTRY_MODES),
     "packages.pypi": ("Python indexes", _REGISTRY_MODES),
     "packages.apt": ("apt", _REGISTRY_MODES),
+    "packages.open-vsx": ("VS Code extensions", _REGISTRY_MODES),
     "packages.min_age": (
         "Minimum release age",
         "Like `7d`, or `none`. npm and Python resolvers pick an older release.",

@@ -139,6 +139,7 @@ class Rig:
         connection.sendall(framed(Introduction(org, parts.hostname, port)))
         if parts.scheme == "https":
             trust = ssl.create_default_context(cadata=self.authorities.certificate(ORGS[org]))
+            trust.set_alpn_protocols(["h2", "http/1.1"])
             trust.verify_flags |= ssl.VERIFY_X509_STRICT
             connection = trust.wrap_socket(connection, server_hostname=parts.hostname)
         client = http.client.HTTPConnection(parts.hostname, port)

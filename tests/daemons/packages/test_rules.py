@@ -83,3 +83,11 @@ def test_a_block_cuts_the_download_that_is_under_way(rig):
         rig.set_policy(blocks=["@a/lib"])
         with pytest.raises((http.client.IncompleteRead, OSError)):
             download.read()
+
+
+def test_a_publisher_who_edits_a_package_is_shown_every_version(rig):
+    rig.stock.npm("@a/lib", AGES)
+    for publishing, shown in (([], False), (["npm"], True)):
+        rig.set_policy(blocks=["@a/lib@2.0.0"], publishing=publishing)
+        assert ("2.0.0" in rig.ask(f"{PAGE}?write=true").json()["versions"]) == shown
+        assert rig.ask(f"{tarball('2.0.0')}?write=true").status == 403

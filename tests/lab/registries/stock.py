@@ -1,4 +1,4 @@
-"""Putting made-up packages, and faults, into the stand-ins for npm and the Python index."""
+"""Putting made-up packages, and faults, into the stand-ins for the registries."""
 
 import base64
 import hashlib
@@ -9,6 +9,7 @@ import zipfile
 from datetime import UTC, datetime, timedelta
 
 from tests.lab.addresses import NPM, PYPI, PYPI_FILES
+from tests.lab.outside.services.registries import EXTENSION_FILES, EXTENSIONS
 
 
 def _days_ago(days):
@@ -89,3 +90,23 @@ class Stock:
         page = {f"{PYPI}/simple/{name}/": (links.encode(), {"type": "text/html", "dates": dates, **how})}
         self._place(page | {f"{PYPI_FILES}/packages/{file}": (content, how) for file, content in files.items()})
         return {version: f"https://{PYPI_FILES}/packages/{file}" for version, file in names.items()}
+
+    def extension(self, name):
+        """`lab.NAME` 1.0.0, which every search then finds."""
+        manifest = json.dumps({"publisher": "lab", "name": name, "version": "1.0.0", "engines": {"vscode": "^1.0.0"}})
+        packed, kinds = io.BytesIO(), ["Code.Manifest", "Services.VSIXPackage"]
+        with zipfile.ZipFile(packed, "w") as archive:
+            archive.writestr("extension/package.json", manifest)
+        assets, stored = f"{EXTENSIONS}/vscode/asset/lab/{name}/1.0.0", f"{EXTENSION_FILES}/lab/{name}/1.0.0/lab.vsix"
+        files = [{"assetType": f"Microsoft.VisualStudio.{kind}", "source": ""} for kind in kinds]
+        engine = [{"key": "Microsoft.VisualStudio.Code.Engine", "value": "^1.0.0"}]
+        uris = dict.fromkeys(("assetUri", "fallbackAssetUri"), f"https://{assets}")
+        version = {"version": "1.0.0", "lastUpdated": _days_ago(9), "files": files, "properties": engine, **uris}
+        publisher = dict.fromkeys(("publisherId", "publisherName", "displayName"), "lab")
+        listed = dict.fromkeys(("extensionId", "extensionName", "displayName"), name)
+        listed |= {"publisher": publisher, "versions": [version], "statistics": [], "flags": ""}
+        found = json.dumps({"results": [{"extensions": [listed], "resultMetadata": []}]}).encode()
+        self.place(f"{EXTENSIONS}/vscode/gallery/extensionquery", found, type="application/json")
+        self.place(f"{assets}/{files[0]['assetType']}", manifest.encode())
+        self.place(f"{assets}/{files[1]['assetType']}", location=f"https://{stored}")
+        self.place(stored, packed.getvalue())

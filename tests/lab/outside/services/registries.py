@@ -1,4 +1,4 @@
-"""npm and the Python index. As the public ones do, they state dates, serve ranges, and take anyone's upload.
+"""npm, the Python index and Open VSX. As the public ones do, they state dates, serve ranges, and take anyone's upload.
 
 A test adds to them with `POST /-/lab`; `tests.lab.registries.stock.Stock` says how.
 """
@@ -12,9 +12,11 @@ from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from appliance.install.presets import BUILT_IN
 from tests.lab import addresses
 
-HOSTS = [addresses.NPM, addresses.PYPI, addresses.PYPI_FILES]
+EXTENSIONS, EXTENSION_FILES = BUILT_IN["open-vsx"]
+HOSTS = [addresses.NPM, addresses.PYPI, addresses.PYPI_FILES, EXTENSIONS, EXTENSION_FILES]
 LONG_AGO = "2020-01-01T00:00:00.000Z"
 SIMPLE_JSON, BRIEF_JSON = "application/vnd.pypi.simple.v1+json", "application/vnd.npm.install-v1+json"
 _TYPES = {".json": "application/json", ".html": "text/html"}
@@ -42,7 +44,7 @@ class Registries:
         # A new connection costs two more round trips, for TCP and TLS.
         time.sleep(self.delay * (1 if vars(request).get("warm") else 3))
         request.warm = True
-        if request.command not in ("GET", "HEAD"):
+        if request.command not in ("GET", "HEAD") and not path.endswith("/extensionquery"):
             return request.reply([self._take(path)], content_type="application/json")
         found = self._find(request.host, path) or self._one_version(request.host, path)
         if found is None:
