@@ -238,7 +238,7 @@ def test_the_console_lists_who_fetched_a_release_and_blocks_it(inside, stock, br
 
 @pytest.fixture(scope="module")
 def other_clients(lab, inside):
-    Stock.of(lab).arrange({"folders": [str(extras.clients())]})
+    Stock.of(lab).arrange({"folders": [str(extras.clients(["uv==0.9.*"], ["yarn@1.22.22", "pnpm@9.15.9"]))]})
     inside.run("pip install -q --no-compile uv && npm install -g --no-audit yarn pnpm")
 
 
@@ -265,6 +265,7 @@ def test_uv_yarn_and_pnpm_work_with_no_set_up(lab, inside, stock, other_clients)
 def test_poetry_resolves_an_older_version_and_twine_is_told_why_not(inside, stock, other_clients):
     name = fresh_name("lib")
     stock.pypi(name, AGES)
+    stock.arrange({"folders": [str(extras.clients(["poetry==2.*", "twine==6.*"]))]})
     inside.run("python3 -m venv ~/tools && ~/tools/bin/pip install -q poetry twine", timeout=300)
     inside.org.cli(f"packages block {name}@2.0.0")
     # poetry knows no mirror but those that a project names.

@@ -9,22 +9,19 @@ from tests.lab.commands import call
 from tests.lab.registries import pypi
 from tests.lab.registries.stock import integrity, npm_path
 
-PYTHON_CLIENTS = ["uv==0.9.*", "poetry==2.*", "twine==6.*"]
-NODE_CLIENTS = ["yarn@1.22.22", "pnpm@9.15.9"]
 PROJECT = ["express@4.21.2", "eslint@8.57.1", "jest@29.7.0"]
 PROJECT_SIZE = 300
 
 
-def clients():
-    """uv, poetry, twine, yarn and pnpm."""
-
+def clients(python, node=()):
     def build(directory):
-        _put_npm(directory, NODE_CLIENTS)
+        if node:
+            _put_npm(directory, node)
         files = directory / addresses.PYPI_FILES / "packages"
-        call("/usr/bin/python3", "-m", "pip", "download", "--only-binary", ":all:", "--dest", files, *PYTHON_CLIENTS)
+        call("/usr/bin/python3", "-m", "pip", "download", "--only-binary", ":all:", "--dest", files, *python)
         pypi.write_index(directory)
 
-    return cache.layer("package-clients", Path(__file__).read_text(), build)
+    return cache.layer("package-clients", [python, node, Path(__file__).read_text()], build)
 
 
 def project():
