@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import aclosing, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +54,7 @@ class Session:
         """Say where the thread works, and show the end of what was said in it."""
         thread, threads = self.thread, self.runtime.store.threads
         folder = Path(thread.workspace)
-        sandbox = await sandbox_in_words(replace(self.computer, workspace=folder))
+        sandbox = await sandbox_in_words(msgspec.structs.replace(self.computer, workspace=folder))
         self.screen.print(
             plain(inert(folder), "bold"), plain(f"Sandbox: {sandbox} · /help lists commands", "dim"), gap=True
         )
