@@ -24,7 +24,8 @@ def _become(command: list[str], variables: dict[str, str]) -> NoReturn:
         for interruption in (signal.SIGINT, signal.SIGBREAK):
             signal.signal(interruption, lambda *_: None)
         # Unlike Windows, `which` also finds the .cmd files that npm installs.
-        os._exit(_signed(subprocess.call([shutil.which(command[0]) or command[0], *command[1:]], env=variables)))
+        program = shutil.which(command[0], path=variables.get("PATH")) or command[0]
+        os._exit(_signed(subprocess.call([program, *command[1:]], env=variables)))
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored, signal.SIG_DFL)
     os.execvpe(command[0], command, variables)

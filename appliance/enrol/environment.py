@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from appliance.enrol import codex
 from appliance.enrol.home import GOVERNED, Enrolment, Home, Running
 from appliance.files import write_atomically
 from appliance.git.names import parse_git_host
@@ -34,6 +35,7 @@ def write_settings(home: Home, running: Running, profile: Profile) -> None:
         settings += f'[url "http://{host}/"]\n\tpushInsteadOf = https://{host}/\n'
     write_atomically(home.gitconfig, os.fsencode(settings + _including(home.systems_gitconfig)))
 
+    codex.write_settings(home)
     home.gh.mkdir(0o700, exist_ok=True)
     config, key = home.gh / "config.yml", b"http_unix_socket:"
     lines = config.read_bytes().splitlines() if config.exists() else [b'version: "1"']
@@ -73,5 +75,6 @@ def governed(
         "GH_CONFIG_DIR": str(home.gh),
         **gh_environment(profile.gh_host and parse_git_host(profile.gh_host)),
         **clients.environment(clients.workspace_key(running.secret), f"http://127.0.0.1:{running.ports['model']}"),
+        **codex.variables(home, outer),
         GOVERNED: enrolment.name,
     }

@@ -11,7 +11,7 @@ from tests.e2e.driving import eventually, supervise
 from tests.e2e.git_driving import DEV, PRELUDE
 from tests.e2e.test_models import curl, give_keys
 from tests.e2e.web_driving import CONSOLE
-from tests.lab.registries import pypi
+from tests.lab.registries import npm, pypi
 
 SDK = """
 import anthropic
@@ -102,6 +102,25 @@ def test_git_gh_and_models_are_a_workspaces_and_no_secret_comes_here(team, compu
     team.cli(f"policy set model.budget_usd 0 --member {DEV}")
     assert "budget" in computer.work(curl())
     team.cli(f"policy unset model.budget_usd --member {DEV}")
+
+
+@pytest.mark.long
+def test_each_coding_client_runs_a_tool(team, computer):
+    give_keys(team, ["openai", "gemini"])
+    programs = {"*claude*linux": "claude", "*codex*linux": "codex", "node-linux": "node", "*gemini": "gemini.js"}
+    for pattern, program in programs.items():
+        (package,) = npm.layer().rglob(f"{pattern}*.tgz")
+        folder, link = f"/opt/computers/{program}.d", f"/opt/computers/{program.removesuffix('.js')}"
+        unpacking = f"mkdir -p {folder}; tar -xz -C {folder}; chmod -R a+rx {folder}"
+        team.lab.run(f"{unpacking}; ln -sf $(find {folder} -type f -name {program}) {link}", package.read_bytes())
+    chosen = {"security": {"auth": {"selectedType": "gemini-api-key"}}}
+    computer.run("mkdir .gemini; cat >.gemini/settings.json", stdin=json.dumps(chosen))
+    for command in (
+        "claude -p lab:tool --allowedTools Bash",
+        "codex exec --skip-git-repo-check --sandbox danger-full-access lab:tool",
+        "gemini --skip-trust --yolo -p lab:tool",
+    ):
+        assert computer.run(f"appliance run -- {command}").stdout.strip() == "pong tool-said-42"
 
 
 def test_the_gate_holds_a_computers_push_for_a_second_person(team, computer):
