@@ -33,7 +33,7 @@ def memory(lab):
         return int(lab.run(f"awk '/^VmRSS:/ {{print $2}}' /proc/{pid}/status").stdout) * 1024 / 1e6
 
     fresh = megabytes()
-    fetched = computer.work("seq 200 | xargs -P 8 -I. curl -sS https://allowed.test/bytes/2000000 | wc -c")
+    fetched = computer.work("seq 200 | xargs -P 8 -I@ curl -sS https://allowed.test/bytes/2000000 | wc -c")
     assert int(fetched) == 400_000_000
     return Result([megabytes()], [50], "MB", "budget", 1.0, note=f"after 200 downloads; {fresh:.0f} MB before them")
 
