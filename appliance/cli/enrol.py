@@ -116,10 +116,12 @@ def _take_leave(home: Home, enrolment: Enrolment, unsent: int) -> None:
     try:
         home.remember_network()
         home.use_network()
-        proof = identity.proof(enrolment, identity.load_key(home))
+        try:
+            proof = identity.proof(enrolment, identity.load_key(home))
+        except Unauthenticated:
+            say("The appliance had revoked it already.")
+            return
         exchange(dial(to), to, "DELETE", path, headers=proof, seconds=identity.ANSWER_SECONDS).close()
-    except Unauthenticated:
-        say("The appliance had revoked it already.")
     except ApplianceError as error:
         say(f"The appliance was not told: {error}.", err=True)
         say(f"Its key is now gone. Take it off the list with `appliance computer revoke {enrolment.id}`.", err=True)

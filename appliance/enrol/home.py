@@ -11,7 +11,7 @@ import msgspec
 
 from appliance import safekeeping
 from appliance.cli import sign_in
-from appliance.errors import Conflict, Invalid
+from appliance.errors import ApplianceError, Conflict, Invalid
 from appliance.files import write_atomically
 from appliance.wire.computer import Profile
 
@@ -94,17 +94,19 @@ class Home:
     def remember_network(self) -> None:
         """The agent starts with none of the member's variables, and a proxy's address may hold a password."""
         found = {name: value for name, value in os.environ.items() if _NETWORK.fullmatch(name)}
-        if GOVERNED not in os.environ and not any(map(_OWN_PROXY.search, found.values())):
-            content = json.dumps(found, sort_keys=True).encode()
-            if content != safekeeping.fetch(self.network):
-                # Another `run` may be writing the same.
-                with suppress(FileNotFoundError):
-                    safekeeping.keep(self.network, content)
+        governed = GOVERNED in os.environ or any(map(_OWN_PROXY.search, found.values()))
+        if not governed and found != self._remembered():
+            # Another `run` may be writing the same.
+            with suppress(FileNotFoundError):
+                safekeeping.keep(self.network, json.dumps(found).encode())
+
+    def _remembered(self) -> dict[str, str] | None:
+        with suppress(ValueError, ApplianceError):
+            return msgspec.convert(json.loads(safekeeping.fetch(self.network) or ""), dict[str, str])
+        return None
 
     def use_network(self) -> None:
-        remembered = {}
-        with suppress(ValueError):
-            remembered = json.loads(safekeeping.fetch(self.network) or "{}")
+        remembered = self._remembered() or {}
         for name in [name for name in os.environ if _NETWORK.fullmatch(name) and name not in remembered]:
             del os.environ[name]
         os.environ.update(remembered)

@@ -68,6 +68,14 @@ def test_it_takes_both_switches_and_a_code_that_works_once_at_its_own_appliance(
     ]
 
 
+def test_unenrolling_offline_still_leaves_nothing_and_says_what_is_left_to_do(team, computer):
+    other = Computer(team.lab).enrol(team, DEV, "spare")
+    with other.offline():
+        assert f"appliance computer revoke {other.id}" in other.run("appliance unenrol").stderr
+    assert (other.run("find .").stdout, other.processes()) == (".\n", "")
+    team.cli(f"computer revoke {other.id}")
+
+
 def test_git_gh_and_models_are_a_workspaces_and_no_secret_comes_here(team, computer):
     repo, secret = team.repo(cloned=False), computer.read("running.json")["secret"]
     team.cli("policy set profile open")

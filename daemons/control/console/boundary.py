@@ -57,6 +57,8 @@ def _layers(app: Services, caller: Caller, org: Org, stated: policy.PolicyView) 
     granted = len({each.repository for each in repos.list_grants(app, caller, org.name)})
     waiting, denying = len(approvals.visible_requests(app, caller, org.name)), values["egress.mode"] == "deny"
     door = ["Authenticates every request", f"File transfer is {on['file_transfer']}, attach is {on['attach.enabled']}"]
+    if on["computers.enabled"] == "on":
+        door.append("Members' computers are on, and their egress is only observed")
     inside = [
         f"Unprivileged containers, {'with' if stated.traits['sudo'] == 'yes' else 'without'} sudo",
         "No credential inside" if stated.traits["github_token"] == "never" else "A read-only GitHub token inside",
