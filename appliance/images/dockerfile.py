@@ -33,7 +33,7 @@ def decoded(content: bytes, name: str) -> str:
         text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError:
         raise Invalid(f"{name} is not UTF-8 text; save it as UTF-8") from None
-    return text.replace("\r\n", "\n")
+    return re.sub(r"\r\n?", "\n", text)
 
 
 def _instructions(text: str) -> Iterator[Instruction]:
