@@ -13,6 +13,7 @@ from appliance.errors import Invalid, Unavailable
 
 LARGEST_FILE = 1 << 20
 PROJECT_FOLDER = ".appliance"
+TELEMETRY_FOLDER, TELEMETRY_VARIABLE = "telemetry", "APPLIANCE_TELEMETRY"
 
 T = TypeVar("T")
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=86400)]
@@ -48,7 +49,8 @@ class Config(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     sandbox_api_key_env: Name = "OPEN_SANDBOX_API_KEY"
     hooks: Hooks = msgspec.field(default_factory=Hooks)
     auto_review: AutoReview = msgspec.field(default_factory=AutoReview)
-    telemetry: bool = False
+    telemetry: bool | None = None
+    """Unlike None, false outranks the environment."""
     telemetry_endpoint: str = ""
 
 
@@ -93,3 +95,17 @@ def parse_toml(content: bytes, kind: type[T], name: object) -> T:
 def load(folder: Path) -> Config:
     path = folder / "config.toml"
     return parse_toml(read_file(path), Config, path)
+
+
+def telemetry_is_on(config: Config) -> bool:
+    """Either the setting or the variable must say yes, and neither may say anything else."""
+    if (variable := os.environ.get(TELEMETRY_VARIABLE)) is None:
+        return config.telemetry is True
+    return config.telemetry is not False and variable.strip().lower() in ("1", "true", "yes", "on")
+
+
+def erase_declined_telemetry(config: Config, folder: Path) -> None:
+    if config.telemetry is False and (kept := folder / TELEMETRY_FOLDER).is_dir():
+        import shutil
+
+        shutil.rmtree(kept)

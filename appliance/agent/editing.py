@@ -1,7 +1,6 @@
 """Changing config.toml, with its comments and layout kept."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +8,8 @@ import msgspec
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from appliance.agent.config import Config, Endpoint, parse_toml, read_file, text_of
-from appliance.agent.locks import try_lock
+from appliance.agent.config import Config, Endpoint, erase_declined_telemetry, parse_toml, read_file, text_of
+from appliance.agent.locks import changing_settings
 from appliance.errors import Invalid, NotFound, Unavailable
 from appliance.files import write_atomically
 from appliance.policy.settings import nearest
@@ -53,11 +52,12 @@ def change(home: Path, key: str, text: str | None) -> None:
     """None removes the setting."""
     path, file = parse_key(key), home / "config.toml"
     value = None if text is None else _typed(path, text)
+    if path == ["telemetry_endpoint"] and value:
+        from appliance.agent.telemetry.delivery import checked_endpoint
+
+        checked_endpoint(value)
     try:
-        home.mkdir(0o700, parents=True, exist_ok=True)
-        if not (lock := try_lock(home / "config.lock", 10)):
-            raise Unavailable(f"another process is changing {file}")
-        with closing(lock):
+        with changing_settings(home, seconds=10):
             document = tomlkit.parse(text_of(read_file(file), file))
             table: Any = document
             for depth, name in enumerate(path[:-1]):
@@ -67,10 +67,11 @@ def change(home: Path, key: str, text: str | None) -> None:
             else:
                 table[path[-1]] = value
             content = tomlkit.dumps(document).encode()
-            parse_toml(content, Config, file)
+            changed = parse_toml(content, Config, file)
             # It may be a link into the user's dotfiles.
             write_atomically(file.resolve(), content)
+            erase_declined_telemetry(changed, home)
     except (TOMLKitError, AttributeError, TypeError) as error:
         raise Invalid(f"{file} cannot be changed until it is mended by hand: {error}") from None
     except OSError as error:
-        raise Unavailable(f"cannot write {file}: {error.strerror}") from None
+        raise Unavailable(f"cannot write {error.filename or file}: {error.strerror or error}") from None

@@ -1,7 +1,6 @@
 """One turn with nobody to ask, as `appliance agent exec` runs it."""
 
 import asyncio
-import signal
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from appliance.agent import stopping
 from appliance.agent.local import Computer, open_runtime
 from appliance.agent.records import Thread
 from appliance.agent.reports import Report
@@ -47,7 +47,7 @@ def thread_to_resume(runtime: Runtime, computer: Computer, prefix: str | None) -
 
 
 async def run_here(job: Job, computer: Computer, stop: asyncio.Event) -> Events:
-    async with open_runtime(computer, job.saved) as runtime:
+    async with open_runtime(computer, "exec", job.saved) as runtime:
         if job.latest or job.resume is not None:
             thread = thread_to_resume(runtime, computer, job.resume)
             thread = runtime.update(thread.id, job.thread) if job.thread else thread
@@ -73,16 +73,8 @@ async def run_here(job: Job, computer: Computer, stop: asyncio.Event) -> Events:
 
 async def report_on(run: Callable[[asyncio.Event], Events], report: Report) -> int:
     """Returns the exit status. `run` is given what is set when the user interrupts."""
-    stop, loop, signals = asyncio.Event(), asyncio.get_running_loop(), list[int]()
-
-    def on_signal(number: int, _: object) -> None:
-        signals.append(number)
-        loop.call_soon_threadsafe(stop.set)
-
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        # `nohup` means it.
-        if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(getattr(signal, name)) != signal.SIG_IGN):
-            signal.signal(getattr(signal, name), on_signal)
+    stop = asyncio.Event()
+    stopping.on_signals(stop.set)
     try:
         async with aclosing(run(stop)) as events:
             async for event in events:
@@ -91,4 +83,4 @@ async def report_on(run: Callable[[asyncio.Event], Events], report: Report) -> i
         report.fail(str(error))
     finally:
         status = report.finish()
-    return 128 + signals[0] if signals and status else status
+    return 128 + stopping.heard[0] if stopping.heard and status else status

@@ -4,7 +4,7 @@ import asyncio
 import getpass
 import sqlite3
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -34,6 +34,7 @@ from appliance.names import SYSTEM
 
 if TYPE_CHECKING:
     from appliance.agent.log import Log
+    from appliance.agent.telemetry.schema import Surface
 
 STORE_FOLDER = "threads"
 
@@ -132,13 +133,18 @@ class Computer(Struct):
 
 
 @asynccontextmanager
-async def open_runtime(computer: Computer, saved: bool = True) -> AsyncIterator[Runtime]:
-    computer.config()
+async def open_runtime(computer: Computer, surface: "Surface", saved: bool = True) -> AsyncIterator[Runtime]:
+    config = computer.config()
+    with suppress(OSError):  # For a file that was edited by hand.
+        configuration.erase_declined_telemetry(config, computer.home)
     store = Store(computer.home / STORE_FOLDER if saved else None, computer.secrets)
     runtime = Runtime(store, computer)
-    try:
+    async with AsyncExitStack() as ending:
+        if configuration.telemetry_is_on(config):
+            from appliance.agent.telemetry.reporting import reporting
+
+            ending.enter_context(reporting(runtime, computer.home, surface))
+        ending.callback(store.db.close)
+        ending.push_async_callback(computer.close)
+        ending.push_async_callback(runtime.close)
         yield runtime
-    finally:
-        await runtime.close()
-        await computer.close()
-        store.db.close()

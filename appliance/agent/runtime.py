@@ -1,6 +1,6 @@
 """Threads and their turns. Every interface is a thin layer over this."""
 
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing, closing
 from functools import partial
 from sqlite3 import Connection
@@ -14,6 +14,7 @@ from appliance.agent.conversation import ToolUse
 from appliance.agent.journal import Journal
 from appliance.agent.place import Place
 from appliance.agent.records import Thread, Turn, Watcher, headline, new_id, now
+from appliance.agent.sessions import Sessions
 from appliance.agent.store.store import Store
 from appliance.agent.turns import RunningTurn, Work
 from appliance.errors import Conflict, Unavailable
@@ -27,6 +28,9 @@ class Runtime:
         self.approvals = Approvals(store.secrets)
         self.running: dict[str, RunningTurn] = {}
         """By thread."""
+        self.on_fault: Callable[[BaseException], None] = lambda _: None
+        """Told of a fault in the agent that ended a turn."""
+        self._sessions = Sessions(place)
         self.close_abandoned()
 
     def close_abandoned(self, thread_id: str | None = None) -> None:
@@ -151,10 +155,12 @@ class Runtime:
         def release() -> None:
             del self.running[thread.id]
             claim.close()
+            if running.fault:
+                self.on_fault(running.fault)
 
         running.steering.closed = not said
         self.running[thread.id] = running
-        running.begin(self._place, work, release)
+        running.begin(self._place, self._sessions, work, release)
         return self.store.threads.turn(thread.id, turn.id)
 
     def _active(self, thread_id: str, turn_id: str) -> RunningTurn:
@@ -197,9 +203,10 @@ class Runtime:
         raise Unavailable("the thread was deleted")
 
     async def close(self) -> None:
-        """Interrupt every turn, and wait until their processes have ended."""
+        """Interrupt every turn, wait until their processes have ended, and end every session."""
         turns = list(self.running.values())
         for running in turns:
             running.interrupt(_STOPPED)
         for running in turns:
             await running.ended.wait()
+        await self._sessions.end()

@@ -18,6 +18,7 @@ from appliance.agent.permissions.pipeline import Pipeline
 from appliance.agent.place import Equipment, Place
 from appliance.agent.providers.base import ProviderError
 from appliance.agent.records import Status, Termination, Thread, Turn, Watcher
+from appliance.agent.sessions import ENDING_SECONDS, Sessions, briefly
 from appliance.agent.store.store import Store
 from appliance.errors import ApplianceError
 
@@ -31,12 +32,13 @@ class RunningTurn:
         self.journal = Journal(store, turn)
         self.steering = Steering()
         self.ended = asyncio.Event()
+        self.fault: BaseException | None = None
         self._model: Model | None = None
         self._interruption: str | None = None
 
-    def begin(self, place: Place, work: Work, release: Callable[[], None]) -> None:
+    def begin(self, place: Place, sessions: Sessions, work: Work, release: Callable[[], None]) -> None:
         # The end is written in a callback, since a task that is cancelled before it starts runs none of its code.
-        self._task = asyncio.create_task(self._run(place, work))
+        self._task = asyncio.create_task(self._run(place, sessions, work))
         self._task.add_done_callback(partial(self._end, release))
 
     def interrupt(self, reason: str | None = None) -> None:
@@ -46,23 +48,32 @@ class RunningTurn:
             self._interruption = reason
             self._task.cancel()
 
-    async def _run(self, place: Place, work: Work) -> None:
+    async def _run(self, place: Place, sessions: Sessions, work: Work) -> None:
         async with place.equip(self._thread, self.journal.turn, self.journal.warn) as equipment:
             pipeline = await Pipeline.open(self._occasion(equipment))
             turn = self.journal.turn
             turn.approval_posture, turn.sandbox_posture = pipeline.posture, pipeline.sandbox_mode
+            status = "failed"
             try:
+                await sessions.enter(self._thread, turn, pipeline)
                 await work(self, equipment, pipeline)
-            except (ApplianceError, Stopped) as error:
+                status = "completed"
+            except Exception as error:
                 self.steering.closed = True
                 await pipeline.observe("on_error", error=self._store.secrets.masked(str(error)))
-                await pipeline.observe("turn_end", status="failed")
                 raise
-            await pipeline.observe("turn_end", status="completed")
+            finally:
+                if not self._task.cancelling():
+                    await pipeline.observe("turn_end", status=status)
+                elif not await briefly(pipeline.observe("turn_end", status="interrupted")):
+                    self.journal.warn(
+                        f"the turn_end hooks of an interrupted turn were stopped after {ENDING_SECONDS} s"
+                    )
 
     def _end(self, release: Callable[[], None], task: asyncio.Task[None]) -> None:
         try:
             ending = ("interrupted", "canceled", self._interruption, None) if task.cancelled() else _ending(task)
+            self.fault = task.exception() if ending[3] == "internal" else None
             # If this cannot be stored, the turn is found unfinished and closed later.
             with suppress(ApplianceError):
                 self.journal.close(*ending)
@@ -107,8 +118,6 @@ class RunningTurn:
 
     async def converse(self, equipment: Equipment, pipeline: Pipeline, prompt: str, mode_changed: bool) -> None:
         engine = await self._engine(equipment, pipeline)
-        if not engine.context.messages:
-            await pipeline.observe("session_start")
         if mode_changed:
             await pipeline.observe("mode_change", mode=pipeline.mode)
         added = self._thread.system_prompt

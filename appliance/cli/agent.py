@@ -16,6 +16,7 @@ COMMANDS = {
     "doctor": ("agent_config", "doctor", "Report the agent's health and capabilities."),
     "exec": ("agent_exec", "execute", "Run one task, with nobody to ask."),
     "serve": ("agent_serve", "serve", "Serve an editor (ACP) or an MCP client."),
+    "telemetry": ("agent_telemetry", "telemetry", "Show whether telemetry is on, and what it holds."),
     "trust": ("agent_trust", "trust", "Let this folder's hooks run."),
     "web": ("agent_web", "web", "Converse in a browser on this computer."),
 }

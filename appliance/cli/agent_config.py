@@ -13,6 +13,7 @@ from appliance.agent.providers import endpoints
 from appliance.audit.events.agent import AgentCredential
 from appliance.cli import agent_options as options
 from appliance.cli.agent_server import kept_token
+from appliance.cli.agent_telemetry import state as telemetry_state
 from appliance.cli.common import json_option, print_columns, print_json, read_secret, say
 from appliance.errors import Invalid, NotFound, Unavailable
 
@@ -85,6 +86,8 @@ def set_setting(name: str, value: str) -> None:
     """Change a setting. A list takes commas."""
     editing.change(configuration.home(), name, value)
     say(f"Set {name}.")
+    if editing.parse_key(name)[0].startswith("telemetry"):
+        say(telemetry_state())
 
 
 @config.command("unset")

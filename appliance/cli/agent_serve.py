@@ -1,6 +1,5 @@
 """`appliance agent serve`."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -28,9 +27,8 @@ def serve(
     folder: Path,
 ) -> None:
     """Serve an editor or an MCP client on standard input and output."""
-    import asyncio
-
     from appliance.agent.local import open_runtime
+    from appliance.agent.stopping import run_server, until_stopped
 
     if acp == mcp:
         raise click.UsageError("give either --acp or --mcp")
@@ -40,15 +38,14 @@ def serve(
     )
 
     async def run() -> None:
-        async with open_runtime(computer) as runtime:
+        async with open_runtime(computer, "serve" if acp else "mcp-server") as runtime:
             if acp:
                 from appliance.agent.clients import editors
 
-                await editors.serve(runtime, computer, settings)
+                await until_stopped(editors.serve(runtime, computer, settings))
             else:
                 from appliance.agent.clients import tool_server
 
-                await tool_server.serve(runtime, settings)
+                await until_stopped(tool_server.serve(runtime, settings))
 
-    with suppress(KeyboardInterrupt):
-        asyncio.run(run())
+    run_server(run())

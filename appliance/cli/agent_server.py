@@ -1,7 +1,6 @@
 """`appliance agent app-server`."""
 
 import secrets
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -50,7 +49,7 @@ def app_server(
     folder: Path,
 ) -> None:
     """Serve the Runtime API: threads, turns, approvals and events."""
-    import asyncio
+    from appliance.agent.stopping import run_server
 
     if http == stdio:
         raise click.UsageError("give either --http or --stdio")
@@ -58,18 +57,18 @@ def app_server(
     if token and insecure_no_auth:
         raise click.UsageError(f"--insecure-no-auth contradicts the token of --auth-token or {TOKEN_VARIABLE}")
     computer = options.this_computer(folder, sandbox)
-    with suppress(KeyboardInterrupt):
-        asyncio.run(
-            _serve_stdio(computer) if stdio else _serve_http(computer, host, port, None if insecure_no_auth else token)
-        )
+    run_server(
+        _serve_stdio(computer) if stdio else _serve_http(computer, host, port, None if insecure_no_auth else token)
+    )
 
 
 async def _serve_stdio(computer: "Computer") -> None:
     from appliance.agent.clients import stdio
     from appliance.agent.local import open_runtime
+    from appliance.agent.stopping import until_stopped
 
-    async with open_runtime(computer) as runtime:
-        await stdio.serve(runtime, computer)
+    async with open_runtime(computer, "app-server") as runtime:
+        await until_stopped(stdio.serve(runtime, computer))
 
 
 async def _serve_http(computer: "Computer", host: str, port: int, token: str | None) -> None:
@@ -87,6 +86,6 @@ async def _serve_http(computer: "Computer", host: str, port: int, token: str | N
             say("`appliance agent config token` prints the token that clients need.", err=True)
         # A command that read it could answer its own approvals.
         computer.secrets.add([token or ""])
-        async with open_runtime(computer) as runtime:
+        async with open_runtime(computer, "app-server") as runtime:
             say(f"Listening on {serving.address_of(listener)}")
             await serving.serve(application(), runtime, listener, serving.by_token(token) if token else lambda _: None)

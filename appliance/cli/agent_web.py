@@ -28,12 +28,11 @@ if TYPE_CHECKING:
 @options.folder_option
 def web(port: int, no_open: bool, sandbox: str | None, folder: Path) -> None:
     """Converse in a browser on this computer."""
-    import asyncio
+    from appliance.agent.stopping import run_server
 
     # Without a desktop, the browser would be one that takes over the terminal.
     desktop = sys.platform != "linux" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
-    with suppress(KeyboardInterrupt):
-        asyncio.run(_serve(options.this_computer(folder, sandbox), port, desktop and not no_open))
+    run_server(_serve(options.this_computer(folder, sandbox), port, desktop and not no_open))
 
 
 async def _serve(computer: "Computer", port: int, opening: bool) -> None:
@@ -48,7 +47,7 @@ async def _serve(computer: "Computer", port: int, opening: bool) -> None:
 
     with serving.listen("127.0.0.1", port) as listener:
         address, signpost = serving.address_of(listener), computer.home / "keys" / f"launch-{os.getpid()}.html"
-        async with open_runtime(computer) as runtime:
+        async with open_runtime(computer, "web") as runtime:
             sandbox = await sandbox_in_words(computer)
             door = Door(partial(_setup, computer, sandbox), on_entry=partial(signpost.unlink, missing_ok=True))
             computer.secrets.add([door.cookie])

@@ -41,6 +41,7 @@ COMMANDS = {
     "ssh-config": ("ssh_config", "ssh_config", "Let ssh and desktop IDEs reach workspaces."),
     "sso": ("sso", "sso", "Let members sign in through OpenID Connect."),
     "status": ("status", "status", "Show whether the appliance is healthy."),
+    "telemetry": ("telemetry", "telemetry", "Add up what members' agents have chosen to report."),
     "template": ("template", "template", "Keep ready-made choices for new workspaces."),
     "token": ("sessions", "token", "Make API tokens for scripts and CI."),
     "tunnel": ("tunnel", "tunnel", "Carry SSH to a workspace, as ssh's ProxyCommand."),

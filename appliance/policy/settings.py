@@ -138,6 +138,7 @@ SETTINGS = {
         Setting("docker", ("privileged", "rootless", "off"), "off"),
         Setting("computers.granted", ("true", "false"), "false"),
         Setting("computers.enabled", ("true", "false"), "false"),
+        Setting("telemetry.collect", ("true", "false"), "false"),
         Period("idle_minutes", (NO_LIMIT, "120"), "120"),
         Limit("quota.workspaces", (NO_LIMIT, "20"), NO_LIMIT),
         Limit("quota.cpus", (NO_LIMIT, "16"), NO_LIMIT),

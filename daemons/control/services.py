@@ -31,6 +31,7 @@ from daemons.control.refusals import Refusals
 from daemons.control.rules import Rules
 from daemons.control.settings import Settings
 from daemons.control.snapshots import Snapshots
+from daemons.control.telemetry import Telemetry
 from daemons.control.workspaces import Workspaces
 
 PAIRING_SECONDS = 60
@@ -64,6 +65,7 @@ class Services:
         self.push_checks = PushChecks(context, self.inbox, self.workspaces)
         self.images = Images(context, self.workspaces, self.snapshots, self.refusals)
         self.record = Record(context)
+        self.telemetry = Telemetry(context)
         self.inventory_problem: str | None = "not applied yet"
 
     def apply_inventory(self) -> None:
@@ -79,6 +81,7 @@ class Services:
         self.sessions.expire()
         self.inbox.expire()
         self.inbox.announce()
+        self.telemetry.expire()
 
     def reconcile(self) -> None:
         self.apply_inventory()

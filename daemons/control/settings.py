@@ -33,6 +33,8 @@ class Settings:
         value = None if written is None else setting.parse(written)
         if workspace and not setting.key.startswith("model."):
             raise Invalid(f"{setting.key} is set for an organisation or a member; only model settings take --ws")
+        if member and setting.key == "telemetry.collect":
+            raise Invalid("telemetry.collect is set for the whole organisation, since a batch names no member")
         if setting.key == "computers.granted" and not actor.operator:
             raise Forbidden("only the operator changes computers.granted; an admin's switch is computers.enabled")
         if setting.key == "model.allow" and value and value != EVERYTHING:

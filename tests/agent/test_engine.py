@@ -30,7 +30,7 @@ def converse(request, user, monkeypatch):
     monkeypatch.setattr(model, "FIRST_WAIT", 0.001)
 
     async def run(prompts, settings):
-        async with open_runtime(Computer(user.home, user.workspace)) as runtime:
+        async with open_runtime(Computer(user.home, user.workspace), "exec") as runtime:
             thread = runtime.create_thread({"auto_approve": True} | settings)
             for prompt in prompts:
                 turn = runtime.compact(thread.id) if prompt is None else runtime.start_turn(thread.id, prompt)
@@ -120,7 +120,7 @@ def test_a_turn_that_is_interrupted_before_it_starts_still_ends(user, provider, 
     provider.otherwise = Step("wait", hold=threading.Event())
 
     async def run():
-        async with open_runtime(Computer(user.home, user.workspace)) as runtime:
+        async with open_runtime(Computer(user.home, user.workspace), "exec") as runtime:
             turn = runtime.start_turn(runtime.create_thread({}).id, "go")
             runtime.interrupt(turn.thread_id, turn.id)
             return [event async for event in runtime.follow(turn)][-1], runtime.running

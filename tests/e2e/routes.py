@@ -176,6 +176,8 @@ API = {
     f"POST {O}/packages/logins/remove": Case(
         ADMINS, {"host": "npm.lab.test"}, before=("POST", f"{O}/packages/logins", _LOGIN)
     ),
+    f"GET {O}/telemetry": Case(OVERSEERS | READING),
+    "POST /v1/telemetry/{org}": Case(EVERYONE, {}, status=404),
     # The record.
     **_each(OVERSEERS, *(f"GET {O}/audit/{part}" for part in ("events", "egress", "export", "tail", "verify"))),
     **_each(OVERSEERS, f"GET {O}/audit/usage", f"GET {O}/audit/attempts", query="since=2027-01-01T00:00:00Z"),
@@ -196,6 +198,7 @@ PAGES = {
     f"GET {P}/images": Case(ORG | READING),
     f"GET {P}/images/jobs/{{job_id}}": Case(ADMINS | OWNER | READING),
     f"GET {P}/audit": Case(OVERSEERS),
+    f"GET {P}/usage/telemetry": Case(OVERSEERS | READING),
     f"GET {P}/computers": Case(ORG | READING),
     f"GET {P}/packages": Case(OVERSEERS, query="package=six"),
     f"GET {P}/policy/packages": Case(ORG | READING),

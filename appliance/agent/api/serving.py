@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from appliance.agent.api.calls import Caller, refusal, reply
 from appliance.agent.providers.endpoints import reach_of
 from appliance.agent.runtime import Runtime
+from appliance.agent.stopping import until_stopped
 from appliance.errors import Unavailable
 
 HEALTH = {"status": "ok", "service": "appliance-runtime-api", "mode": "local"}
@@ -107,4 +108,4 @@ async def serve(app: ASGIApp, runtime: Runtime, listener: socket.socket, admit: 
         server_header=False,
         timeout_graceful_shutdown=2,
     )
-    await Server(options).serve([listener])
+    await until_stopped(Server(options).serve([listener]))

@@ -44,6 +44,11 @@ class _Blocked(Exception):
     pass
 
 
+def last_words() -> list[asyncio.Task[None]]:
+    """The background hooks that an agent which ends with its turn would otherwise never let run."""
+    return [task for task in _background if task.get_name() in ("turn_end", "on_error")]
+
+
 async def _trusted(occasion: Occasion) -> list[schema.Hook]:
     if occasion.home is None:
         return []
@@ -167,11 +172,14 @@ class Hooks:
 
     async def observe(self, event: schema.HookEvent, tool: Tool | None, facts: dict[str, Any]) -> None:
         for entry in self._matching(event, tool, facts):
-            if entry.hook.background:
-                _background.add(task := asyncio.create_task(self._watch(entry, facts)))
+            if entry.hook.background and event != "session_end":
+                _background.add(task := asyncio.create_task(self._watch(entry, facts), name=event))
                 task.add_done_callback(_background.discard)
             else:
                 await self._watch(entry, facts)
+
+    def has(self, event: schema.HookEvent) -> bool:
+        return any(entry.hook.event == event for entry in self._entries)
 
     def _matching(self, event: schema.HookEvent, tool: Tool | None, facts: dict[str, Any]) -> Iterator[_Entry]:
         for entry in self._entries:

@@ -68,6 +68,9 @@ class Pipeline:
     async def submit(self, prompt: str) -> str:
         return await self._hooks.submit(prompt)
 
+    def is_observed(self, event: HookEvent) -> bool:
+        return self._hooks.has(event)
+
     async def observe(self, event: HookEvent, **facts: Any) -> None:
         """For all but `tool_call_after`, which `call` fires."""
         await self._hooks.observe(event, None, facts)
@@ -170,8 +173,7 @@ class Pipeline:
         holds = law.judge(in_force, call, posture)
         passage.layer = "sandbox"
         confinement = sandboxing.confinement(self._effective, in_force, rules.unwritable(typed))
-        may_ask = occasion.ask is not None and posture != "full_access"
-        holds += await sandboxing.holds(call, confinement, in_force, occasion.executor, may_ask)
+        holds += await sandboxing.holds(call, confinement, in_force, occasion, asks=posture != "full_access")
         return holds, confinement, in_force
 
     async def _confinement(self) -> Confinement:

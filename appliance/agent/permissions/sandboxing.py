@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
-from appliance.agent.executor import Confinement, Executor
+from appliance.agent.executor import Confinement
 from appliance.agent.permissions.configuration import Effective
 from appliance.agent.permissions.law import Law
+from appliance.agent.permissions.occasion import Occasion
 from appliance.agent.permissions.verdicts import Call, Ground, Refusal
 
 
@@ -13,20 +14,21 @@ def confinement(effective: Effective, law: Law, unwritable: list[str]) -> Confin
     return Confinement(mode, effective.sandbox_network, tuple(dict.fromkeys([*law.protected, *unwritable])))
 
 
-async def holds(call: Call, wanted: Confinement, law: Law, executor: Executor, may_ask: bool) -> list[Ground]:
+async def holds(call: Call, wanted: Confinement, law: Law, occasion: Occasion, asks: bool) -> list[Ground]:
     """A command that should be confined and cannot be runs only on a person's word, each time."""
+    executor = occasion.executor
     if call.script is None or wanted.mode not in ("read-only", "workspace-write") or await executor.sandbox() != "none":
         return []
     if law.fault:
         raise Refusal(Ground("law", "malformed", law.fault))
-    if may_ask:
+    if asks and occasion.ask:
         reason = "No sandbox works here, so this command would run unconfined, with all of your access."
         return [Ground("sandbox", "unconfined", reason, rememberable=False)]
     reason = (
         f"No sandbox works here to hold the command to {wanted.mode}, and nobody is asked. The user can approve each "
         "command in the Ask posture, or set sandbox_mode to danger-full-access or external-sandbox."
     )
-    raise Refusal(Ground("sandbox", "unconfined", reason))
+    raise Refusal(Ground("sandbox", "unconfined", reason), "unanswered" if asks else "refused")
 
 
 def elevated(current: Confinement, law: Law) -> tuple[Confinement, str] | None:

@@ -121,13 +121,17 @@ def _is_set_up(name: str, config: Config, home: Path) -> bool:
     return moved or any(_keys(name, config, home))
 
 
-def _checked_url(name: str, url: str) -> str:
+def is_plain_url(url: str) -> bool:
     try:
         parts = urlsplit(url.strip())
         plain = parts.hostname and parts.port != 0 and not (parts.query or parts.fragment or "@" in parts.netloc)
     except ValueError:
-        plain = False
-    if not plain or parts.scheme not in ("http", "https") or not url.isprintable():
+        return False
+    return bool(plain) and parts.scheme in ("http", "https") and url.isprintable()
+
+
+def _checked_url(name: str, url: str) -> str:
+    if not is_plain_url(url):
         raise Invalid(f"{name} needs a base URL like https://models.example.com/v1, with no login or query in it")
     return url.strip().rstrip("/")
 

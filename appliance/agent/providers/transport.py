@@ -37,8 +37,8 @@ class Answer(NamedTuple):
         return b"".join([chunk async for chunk in self.chunks])
 
 
-def over_the_network(url: SplitResult) -> socket.socket:
-    """HTTPS goes through the user's proxy, and trusts the system's CAs."""
+def over_the_network(url: SplitResult, ca: str = "") -> socket.socket:
+    """HTTPS goes through the user's proxy, and trusts the system's CAs unless it is given one."""
     host, secure = url.hostname or "", url.scheme == "https"
     port = url.port or (443 if secure else 80)
     if secure:
@@ -46,7 +46,7 @@ def over_the_network(url: SplitResult) -> socket.socket:
     direct = not secure or reach_of(url.geturl()) == "loopback"
     connection = socket.create_connection((host, port), CONNECT_SECONDS) if direct else reach(host, port)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-    return trusting("").wrap_socket(connection, server_hostname=host) if secure else connection
+    return trusting(ca).wrap_socket(connection, server_hostname=host) if secure else connection
 
 
 class Transport:

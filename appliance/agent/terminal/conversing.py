@@ -1,7 +1,6 @@
 """A conversation from its start to its end."""
 
 import asyncio
-import signal
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from appliance.agent.headless import thread_to_resume
 from appliance.agent.local import Computer, open_runtime
 from appliance.agent.providers import endpoints
+from appliance.agent.stopping import on_signals
 from appliance.agent.terminal.commands import COMMANDS, obey
 from appliance.agent.terminal.screen import Screen
 from appliance.agent.terminal.session import Session
@@ -22,17 +22,14 @@ The agent needs a model to talk to. Any one of these will do:
 
 
 async def converse(computer: Computer, changes: Mapping[str, Any], latest: bool, resume: str | None) -> None:
-    async with open_runtime(computer) as runtime:
+    async with open_runtime(computer, "tui") as runtime:
         screen, tasks = Screen({name: about for name, (_, about, _) in COMMANDS.items()}), asyncio.TaskGroup()
         session = Session(runtime, computer, screen, tasks)
         if latest or resume is not None:
             session.thread = thread_to_resume(runtime, computer, resume)
         session.change(changes)
         _require_model(session)
-        loop = asyncio.get_running_loop()
-        for name in ("SIGTERM", "SIGHUP"):
-            if hasattr(signal, name):
-                signal.signal(getattr(signal, name), lambda *_: loop.call_soon_threadsafe(screen.leave))
+        on_signals(screen.leave, ("SIGTERM", "SIGHUP"))
         session.tell("appliance agent", "bold blue")
         async with tasks:
             listening = tasks.create_task(_listen(session))

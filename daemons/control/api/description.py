@@ -6,6 +6,7 @@ from typing import Any
 from fastapi import FastAPI
 
 from appliance.policy.roles import Need
+from daemons.control.api import telemetry
 
 _ERROR = {"type": "object", "required": ["error"], "properties": {"error": {"type": "string"}}}
 _REFUSAL = {
@@ -18,7 +19,7 @@ def complete(app: FastAPI, needs: Iterable[tuple[str, str, Need]]) -> dict[str, 
     described = FastAPI.openapi(app)
     components = described["components"]
     components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-    components["schemas"]["Error"] = _ERROR
+    components["schemas"] |= {"Error": _ERROR, **telemetry.schemas()}
     for unused in ("HTTPValidationError", "ValidationError"):
         components["schemas"].pop(unused, None)
     for method, path, need in needs:

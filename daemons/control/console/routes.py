@@ -13,6 +13,7 @@ from daemons.control.console import (
     platform,
     policy,
     record,
+    telemetry,
     workspaces,
 )
 
@@ -32,5 +33,6 @@ ROUTERS = [
         record,
         boundary,
         platform,
+        telemetry,
     )
 ]

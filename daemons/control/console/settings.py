@@ -15,6 +15,7 @@ _WORDS = {
     "docker": ("Docker", "`rootless` keeps every guarantee. Only an operator can choose `privileged`, which does not."),
     "computers.granted": ("Computers granted", "Whether the operator lets this organisation turn computers on."),
     "computers.enabled": ("Members' computers", "Git and models from members' own computers, under `appliance run`."),
+    "telemetry.collect": ("Agent telemetry", "Takes anonymous counts from members who choose to send them here."),
     "idle_minutes": ("Idle stop", "Minutes without use after which a workspace stops, or `none`."),
     "quota.workspaces": ("Workspaces", "How many there may be, or `none`."),
     "quota.cpus": ("CPUs", "Of all running workspaces together, or `none`."),

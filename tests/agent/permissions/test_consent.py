@@ -71,7 +71,7 @@ def test_with_no_sandbox_a_command_needs_a_person_each_time(desk):
     desk.rules({"tool": "bash", "action": "allow"})
     for posture in ("ask", "auto_review", "full_access"):
         outcome = desk.call(bash("ls"), posture, sandbox="none", may_elevate=True)
-        assert verdict(outcome) == ("refused", "sandbox", "unconfined")
+        assert verdict(outcome) == ("refused" if posture == "full_access" else "unanswered", "sandbox", "unconfined")
         assert "danger-full-access" in outcome.result.output and "external-sandbox" in outcome.result.output
     outcomes = desk.turn([bash("ls"), bash("ls")], sandbox="none", answers=[ALWAYS, NO])
     assert [each.decision for each in outcomes] == ["ran", "declined"]
