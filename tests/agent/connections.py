@@ -82,14 +82,12 @@ def says(text):
 
 
 def mcp_client(user, *words, answer=None, mode="auto"):
-    """`answer` is a function from a question's text to whether the person agrees."""
+    """`answer` is a function from a question's text to whether the person agrees, or to the form that they accept."""
 
     async def elicit(_context, params):
-        return (
-            mcp_types.ElicitResult(action="accept", content={})
-            if answer(params.message)
-            else mcp_types.ElicitResult(action="decline")
-        )
+        if not (given := answer(params.message)):
+            return mcp_types.ElicitResult(action="decline")
+        return mcp_types.ElicitResult(action="accept", content={} if given is True else given)
 
     arguments = [*APPLIANCE[1:], "agent", "serve", "--mcp", *words]
     server = mcp.StdioServerParameters(command=APPLIANCE[0], args=arguments, env=user.env, cwd=user.workspace)
