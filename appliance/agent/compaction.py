@@ -6,6 +6,7 @@ from appliance.agent.conversation import Message, Text, ToolResult, ToolUse
 
 FULL = 0.8
 """The share of a model's context at which a thread is compacted."""
+FEWEST_TOKENS = 1000
 _BYTES_PER_TOKEN = 3
 _CALL_CHARACTERS = 2000
 

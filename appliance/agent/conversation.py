@@ -14,6 +14,8 @@ class Thinking(msgspec.Struct, frozen=True, tag="thinking"):
     signature: str = ""
     """A provider that signs its reasoning wants it back unchanged."""
     redacted: bool = False
+    wanted_by: str = ""
+    """The provider that wants it back although it is not signed."""
 
 
 class ToolUse(msgspec.Struct, frozen=True, tag="tool_use"):
@@ -22,6 +24,8 @@ class ToolUse(msgspec.Struct, frozen=True, tag="tool_use"):
     input: dict[str, Any]
     malformed: str = ""
     """Why the model's arguments could not be read. Such a call is refused at admission."""
+    extra: dict[str, Any] = {}
+    """By provider: what it attached to the call, and wants back."""
 
 
 class ToolResult(msgspec.Struct, frozen=True, tag="tool_result"):

@@ -55,6 +55,8 @@ class Engine(Struct):
                 )
             await self._hear_steering()
             reply = await self._reply()
+            if reply.stop == "refusal":
+                raise Stopped("model_error", "the provider declined to answer", "refusal")
             for use in reply.message.tool_uses:
                 await self._run(use)
             if not reply.message.tool_uses and not self.steering.waiting:
@@ -64,8 +66,6 @@ class Engine(Struct):
             raise Stopped("approval_required", self._unanswered[-1])
         if reply.stop == "length":
             raise Stopped("budget_exhausted", "the reply was cut off at the model's limit of output", "length")
-        if reply.stop == "refusal":
-            raise Stopped("model_error", "the provider declined to answer", "refusal")
 
     def _hear(self, text: str) -> None:
         self._requests.append(text)
@@ -107,11 +107,20 @@ class Engine(Struct):
     async def compact(self, room: int) -> None:
         item = self.journal.start("context_compaction", "Summarising the conversation so far")
         before = self.context.tokens
-        text = compaction.transcript(self.context.messages, room // 2)
-        if not (summary := (await self.model.consult(compaction.INSTRUCTIONS, text)).strip()):
+        if not (summary := (await self._summarise(room // 2)).strip()):
             raise Stopped("model_error", "the model gave an empty summary, so the history is kept as it was")
         self.context.add(compaction.in_place_of_history(summary, self._requests), summary=True)
         self.journal.end(item, summary, tokens_before=before, tokens_after=self.context.tokens)
+
+    async def _summarise(self, tokens: int) -> str:
+        text = compaction.transcript(self.context.messages, tokens)
+        try:
+            return await self.model.consult(compaction.INSTRUCTIONS, text)
+        except ProviderError as error:
+            # The server has less room than the settings say.
+            if error.category != "context" or tokens < compaction.FEWEST_TOKENS:
+                raise
+        return await self._summarise(tokens // 2)
 
     async def _run(self, use: ToolUse) -> None:
         if self._calls_made == self.settings.max_tool_calls:

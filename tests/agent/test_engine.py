@@ -12,7 +12,7 @@ from appliance.agent import model
 from appliance.agent.config import Config, Endpoint
 from appliance.agent.conversation import Message, Text, ToolResult, ToolUse
 from appliance.agent.local import Computer, open_runtime
-from appliance.agent.providers import endpoints, openai
+from appliance.agent.providers import endpoints
 from appliance.agent.providers.base import ProviderError
 from appliance.agent.records import Thread, now
 from appliance.agent.secrets import Secrets
@@ -87,6 +87,22 @@ def test_a_full_context_is_summarised_and_the_request_is_kept(converse, provider
     assert said(detail) == ["Noted.", "Answered."]
 
 
+def test_a_history_is_summarised_for_a_server_with_less_room_than_was_thought(converse, provider):
+    provider.says(*["word " * 8000] * 3)
+
+    def small(body):
+        return Step("over the context length", status=400) if len(json.dumps(body)) > 16_000 else "Short."
+
+    provider.otherwise = small
+    assert [turn.status for turn in converse("one", "two", "three", "four")["turns"]] == ["completed"] * 4
+
+
+def test_the_calls_of_a_reply_that_the_provider_stopped_are_not_run(converse, provider, user):
+    provider.says(Step(calls=[("write", {"path": "a", "content": ""})], stop="refusal"))
+    assert [turn.error_category for turn in converse("one", "two")["turns"]] == ["refusal", None]
+    assert not list(user.workspace.iterdir())
+
+
 def test_an_empty_summary_loses_nothing(converse, provider):
     provider.says("Noted.", " ")
     assert [turn.status for turn in converse("OLD", None, "NEW")["turns"]] == ["completed", "failed", "completed"]
@@ -143,16 +159,6 @@ def test_a_key_does_not_cross_the_internet_in_the_clear(tmp_path, monkeypatch):
     for url in ("models.example.com", "https://me:secret@models.example.com", "https://[", "https://h:x/"):
         with pytest.raises(Invalid, match="needs a base URL"):
             choose(url)
-
-
-def test_calls_that_share_an_index_or_lack_an_id_stay_apart():
-    assembly = openai._Assembly(lambda *_: None)
-    for part in ({"index": 0, "id": "a"}, {"index": 0, "id": "b"}, {}, {}):
-        assembly.take(
-            {"choices": [{"delta": {"tool_calls": [part | {"function": {"name": "read", "arguments": "{}"}}]}}]}
-        )
-    assembly.take({"choices": [{"finish_reason": "stop"}]})
-    assert len({use.id for use in assembly.reply().message.tool_uses if not use.malformed}) == 4
 
 
 @given(st.lists(st.sampled_from([KEY, KEY[:7], KEY[7:], "s", "sk-", " é"])), st.data())

@@ -3,7 +3,7 @@
 from typing import Any
 
 from appliance.agent.conversation import Block, Message, Text, Thinking, ToolResult, ToolUse, Usage
-from appliance.agent.providers.base import OnDelta, Reply, Request, tool_use
+from appliance.agent.providers.base import OnDelta, Reply, Request, plain, tool_use
 from appliance.agent.providers.streaming import Assembly, StreamingProvider
 from appliance.providers.usage import count, dig
 
@@ -46,9 +46,9 @@ def _sent(block: Block) -> dict[str, Any] | None:
         case Thinking(thinking, signature) if signature:
             return {"type": "thinking", "thinking": thinking, "signature": signature}
         case ToolUse():
-            return {"type": "tool_use", "id": block.id, "name": block.name, "input": block.input}
+            return {"type": "tool_use", "id": plain(block.id, 40), "name": plain(block.name, 128), "input": block.input}
         case ToolResult(call_id, content, is_error):
-            return {"type": "tool_result", "tool_use_id": call_id, "content": content, "is_error": is_error}
+            return {"type": "tool_result", "tool_use_id": plain(call_id, 40), "content": content, "is_error": is_error}
     return None
 
 
@@ -65,6 +65,7 @@ class _Assembly(Assembly):
             self._add(event["index"], event["content_block"])
         elif event.get("type") == "content_block_delta":
             self._add(event["index"], event["delta"])
+        self.ended |= event.get("type") == "message_stop"
         self._stop = dig(event, "delta", "stop_reason") or self._stop
         # The figures are totals so far.
         usage = dig(event, "message", "usage") or event.get("usage") or {}
@@ -74,14 +75,16 @@ class _Assembly(Assembly):
         start, parts = self._blocks[index]
         if text := delta.get("text") or delta.get("thinking"):
             parts.append(text)
+            self.pieces += 1
             self.on_delta("agent_message" if start["type"] == "text" else "agent_reasoning", text)
         elif delta.get("partial_json"):
             parts.append(delta["partial_json"])
+            self.pieces += 1
         elif delta.get("signature"):
             start["signature"] = delta["signature"]
 
     def reply(self) -> Reply | None:
-        if not self._stop:
+        if not (self._stop or self.ended):
             return None
         blocks = [block for start, parts in self._blocks.values() if (block := _received(start, "".join(parts)))]
         read, written = (count(self._usage.get(f"cache_{kind}_input_tokens")) for kind in ("read", "creation"))

@@ -1,7 +1,9 @@
 """The seam between the engine and a model."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Literal, Protocol
+from zlib import crc32
 
 import msgspec
 from msgspec import Struct
@@ -38,6 +40,12 @@ class Provider(Protocol):
     context_tokens: int
 
     async def complete(self, request: Request, on_delta: OnDelta) -> Reply: ...
+
+
+def plain(word: str, longest: int) -> str:
+    """A call's id or name as strict providers take it. One that they refuse would fail every later request."""
+    safe = re.sub("[^A-Za-z0-9_-]", "_", word)
+    return word if safe == word and 0 < len(word) <= longest else f"{safe[: longest - 9]}_{crc32(word.encode()):08x}"
 
 
 def tool_use(call_id: str, name: str, arguments: str) -> ToolUse:

@@ -4,7 +4,7 @@ import asyncio
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,13 +12,15 @@ from urllib.parse import urlsplit
 import msgspec
 
 from appliance.agent.providers.base import OnDelta, ProviderError, Reply, Request
-from appliance.agent.providers.transport import Answer, Broken, Transport, event_data
+from appliance.agent.providers.transport import Answer, Broken, Transport, Untrusted, event_data
 from appliance.providers.usage import dig
 
 LONGEST_WAIT = 60
 """A provider that asks for a longer wait is not tried again."""
 PING_PATIENCE = 5
 """A provider that only says it is alive gets this many times as long as a silent one."""
+_PARTING_SECONDS = 0.5
+"""After a reply's last event, for the response to end so that its connection can be used again."""
 _TOO_LONG = re.compile(
     r"prompt is too long|context[ _](length|size|window|limit)|maximum model length|too many (input )?tokens", re.I
 )
@@ -29,6 +31,9 @@ class Assembly(ABC):
 
     def __init__(self, on_delta: OnDelta) -> None:
         self.on_delta = on_delta
+        self.pieces = 0
+        """Of text, reasoning or arguments so far. Other events only say that the server is alive."""
+        self.ended = False
 
     @abstractmethod
     def take(self, event: dict[str, Any]) -> None: ...
@@ -60,15 +65,22 @@ class StreamingProvider(ABC):
         with self._failures():
             async with asyncio.timeout(patience) as deadline, self._open(path, msgspec.json.encode(body)) as answer:
                 await self._require_success(answer)
-                if (kind := answer.headers.get_content_type()) != "text/event-stream":
+                if (kind := answer.headers.get_content_type()) == "application/json":
+                    self._require_no_error(msgspec.json.decode(await answer.read()))
+                if kind in ("application/json", "text/html"):
                     raise ValueError(f"it sent {kind} in place of a stream of events")
                 async for data in event_data(answer.chunks):
-                    event = msgspec.json.decode(data, type=dict[str, Any]) if data not in (b"", b"[DONE]") else {}
-                    if event.get("error") or event.get("object") == "error":
-                        raise self._refusal(500, _message_in(event))
-                    if event and event.get("type") != "ping":
-                        deadline.reschedule(asyncio.get_running_loop().time() + patience)
+                    pieces, assembly.ended = assembly.pieces, data.strip() == b"[DONE]"
+                    if data.strip() and not assembly.ended:
+                        self._require_no_error(event := msgspec.json.decode(data, type=dict[str, Any]))
                         assembly.take(event)
+                    if assembly.ended or assembly.pieces > pieces:
+                        deadline.reschedule(asyncio.get_running_loop().time() + patience)
+                    if assembly.ended:
+                        with suppress(TimeoutError, Broken):
+                            async with asyncio.timeout(_PARTING_SECONDS):
+                                await answer.read()
+                        break
             if reply := assembly.reply():
                 return reply
         raise ProviderError(f"{self.name}'s reply was cut short", "network", 0)
@@ -95,7 +107,10 @@ class StreamingProvider(ABC):
             raise ProviderError(message, "request") from None
         except Broken as error:
             where = urlsplit(self.url).netloc
-            raise ProviderError(f"the connection to {self.name} at {where} failed: {error}", "network", 0) from None
+            message = f"the connection to {self.name} at {where} failed: {error}"
+            if isinstance(error, Untrusted):
+                raise ProviderError(message, "request") from None
+            raise ProviderError(message, "network", 0) from None
 
     async def _require_success(self, answer: Answer) -> None:
         if answer.status == 200:
@@ -111,6 +126,13 @@ class StreamingProvider(ABC):
             answer.headers.get("retry-after", ""),
             answer.headers.get("x-should-retry") != "false",
         )
+
+    def _require_no_error(self, event: dict[str, Any]) -> None:
+        """One that comes after the status 200 has been sent."""
+        if event.get("error") or event.get("object") == "error":
+            code = str(dig(event, "error", "code") or event.get("code"))
+            status = 400 if dig(event, "error", "type") == "invalid_request_error" else 500
+            raise self._refusal(int(code) if re.fullmatch("[45][0-9][0-9]", code) else status, _message_in(event))
 
     def _refusal(self, status: int, said: str, asked: str = "", again: bool = True) -> ProviderError:
         message = f"{self.name} answered: {' '.join(said[:2000].split())}"

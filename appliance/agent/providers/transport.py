@@ -6,6 +6,7 @@ http.client runs in a thread for each, since importing an asyncio client would b
 import asyncio
 import selectors
 import socket
+import ssl
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -26,6 +27,10 @@ Dial = Callable[[SplitResult], socket.socket]
 
 class Broken(Exception):
     """The connection could not be made, or was lost."""
+
+
+class Untrusted(Broken):
+    """The server's certificate was refused, which trying again will not change."""
 
 
 class Answer(NamedTuple):
@@ -88,6 +93,9 @@ class Transport:
                 if client.sock and not abandoned.is_set():
                     client.sock = self._keep(parts, client.sock)
                 tell(b"")
+            except ssl.SSLCertVerificationError as error:
+                said = str(getattr(error, "verify_message", error)).rstrip(".")
+                tell(Untrusted(f"its certificate was refused ({said}); a private CA must be among the system's own"))
             except (OSError, HTTPException, ApplianceError) as error:
                 tell(Broken(str(error) or type(error).__name__))
             except Exception as error:
