@@ -61,6 +61,8 @@ def turn_request(body: Mapping[str, Any]) -> tuple[object, dict[str, Any], Watch
 
 def picked(body: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
     """Other clients send fields that mean nothing here. One that looks like a slip for a known field is refused."""
+    if isinstance(body.get("settings"), dict):
+        raise Invalid("give each setting as a field of its own, not inside `settings`")
     for name in list(body)[:100]:
         if name not in known and (close := get_close_matches(name[:80].lower(), known, 1, 0.88)):
             raise Invalid(f"there is no field {name[:80]!r}; did you mean {close[0]}?")

@@ -10,6 +10,7 @@ from tomlkit.exceptions import TOMLKitError
 
 from appliance.agent.config import Config, Endpoint, erase_declined_telemetry, parse_toml, read_file, text_of
 from appliance.agent.locks import changing_settings
+from appliance.agent.providers import endpoints
 from appliance.errors import Invalid, NotFound, Unavailable
 from appliance.files import write_atomically
 from appliance.policy.settings import nearest
@@ -38,6 +39,10 @@ def parse_key(text: str) -> list[str]:
 
 def _typed(path: list[str], text: str) -> Any:
     owner = Endpoint if len(path) == 3 else Config
+    if owner is Endpoint:
+        endpoints.check_name(path[1])
+        if path[2] == "base_url":
+            endpoints.checked_url(path[1], text)
     kind = next(field.type for field in msgspec.structs.fields(owner) if field.name == path[-1])
     listed = isinstance(getattr(owner(), path[-1]), list)
     try:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from appliance.agent import stopping
+from appliance.agent import signals, stopping
 from appliance.agent.local import Computer, open_runtime
 from appliance.agent.records import Thread
 from appliance.agent.reports import Report
@@ -32,17 +32,20 @@ class Job(Struct, frozen=True):
 
     def settings(self, used_tools: bool) -> dict[str, Any]:
         """A resumed conversation keeps its tools, but not the leave to run them unasked."""
-        if self.offers_tools:
-            return {"allow_shell": True} | self.turn
-        return self.turn | ({"allow_shell": True, "permission_posture": "ask"} if used_tools else {"allowed_tools": []})
+        if not (self.offers_tools or used_tools):
+            return self.turn | {"allowed_tools": []}
+        resumed = self.latest or self.resume is not None
+        return {"allow_shell": True} | ({"permission_posture": "ask"} if resumed else {}) | self.turn
 
 
 def thread_to_resume(runtime: Runtime, computer: Computer, prefix: str | None) -> Thread:
     """With no id, the latest of this folder."""
     if prefix is not None:
         return runtime.store.threads.starting_with(prefix)
-    for thread in runtime.store.threads.listed(1, workspace=str(computer.workspace.resolve())):
-        return thread
+    for thread in runtime.store.threads.newest_first(workspace=str(computer.workspace.resolve())):
+        # An editor opens threads in which nothing is ever said.
+        if thread.latest_turn_id:
+            return thread
     raise NotFound(f"there is no saved conversation in {computer.workspace} to continue")
 
 
@@ -53,7 +56,7 @@ async def run_here(job: Job, computer: Computer, stop: asyncio.Event) -> Events:
             thread = runtime.update(thread.id, job.thread) if job.thread else thread
         else:
             thread = runtime.create_thread(job.thread)
-        used_tools = any(message.tool_uses for message in runtime.store.history.whole(thread.id))
+        used_tools = runtime.store.history.has_tool_use(thread.id)
         yield {"event": "thread.started", "payload": {"thread": msgspec.to_builtins(thread)}}
         turn = runtime.start_turn(thread.id, job.prompt, job.settings(used_tools), "nobody")
 
@@ -73,8 +76,9 @@ async def run_here(job: Job, computer: Computer, stop: asyncio.Event) -> Events:
 
 async def report_on(run: Callable[[asyncio.Event], Events], report: Report) -> int:
     """Returns the exit status. `run` is given what is set when the user interrupts."""
-    stop = asyncio.Event()
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
     stopping.on_signals(stop.set)
+    report.outlet.on_failure = lambda: loop.call_soon_threadsafe(stop.set)
     try:
         async with aclosing(run(stop)) as events:
             async for event in events:
@@ -82,5 +86,12 @@ async def report_on(run: Callable[[asyncio.Event], Events], report: Report) -> i
     except ApplianceError as error:
         report.fail(str(error))
     finally:
-        status = report.finish()
-    return 128 + stopping.heard[0] if stopping.heard and status else status
+        status = await conclude(report)
+    return status
+
+
+async def conclude(report: Report) -> int:
+    status = report.finish()
+    await report.outlet.close(lambda: signals.heard)
+    status = 1 if report.outlet.failure else status
+    return 128 + signals.heard[0] if signals.heard and status else status

@@ -1,5 +1,7 @@
 """What the model is told about its job."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from appliance.agent.config import LARGEST_FILE, read_file, text_of
@@ -34,16 +36,23 @@ async def instructions(
     parts = [_WORKING.format(root=executor.root, sandbox=pipeline.sandbox_mode) if pipeline.offered else _ANSWERING]
     if pipeline.mode == "plan":
         parts.append(_PLANNING)
-    try:
+    with _or_left_out(journal):
         if home and (own := _read(read_file(home / FILE), home / FILE, journal)):
             parts.append(f"The user's own {FILE}:\n\n{own}")
+    with _or_left_out(journal):
         if projects := _read(await executor.read(await executor.resolve(FILE), LARGEST_FILE) or b"", FILE, journal):
             parts.append(f"The project's {FILE}:\n\n{projects}")
-    except ApplianceError as error:
-        journal.warn(f"{FILE} was left out: {error}")
     if pipeline.advice:
         parts.append("The repository's law:\n" + "".join(f"\n- {text}" for text in pipeline.advice))
     return "\n\n".join(filter(None, [*parts, added]))
+
+
+@contextmanager
+def _or_left_out(journal: Journal) -> Iterator[None]:
+    try:
+        yield
+    except ApplianceError as error:
+        journal.warn(f"{FILE} was left out: {error}")
 
 
 def _read(content: bytes, name: object, journal: Journal) -> str:

@@ -4,9 +4,9 @@ import sys
 from datetime import datetime
 from typing import Any
 
-import msgspec
-
+from appliance.agent.outlet import ERR, OUT, Outlet
 from appliance.agent.records import ITEM_ENDS
+from appliance.agent.secrets import encoded
 from appliance.text import inert, inert_json
 
 SCHEMA = {"schema": "appliance.exec-stream", "schema_version": 1}
@@ -17,6 +17,7 @@ _TEMPORARY = ("network", "timeout", "server", "rate_limit")
 class Report:
     def __init__(self, saved: bool, resume_options: str = "") -> None:
         self.saved, self._resume_options = saved, resume_options
+        self.outlet = Outlet()
         self.thread: dict[str, Any] = {}
         self.turn: dict[str, Any] = {}
         self.fail("the run ended before its turn did")
@@ -25,6 +26,9 @@ class Report:
         if not self.turn.get("ended_at"):
             self.turn = {"status": "failed", "error": message, "termination_reason": "tool_error"}
             self.turn["error_category"] = "setup"
+
+    def cancel(self) -> None:
+        self.turn = {"status": "interrupted", "error": None, "termination_reason": "canceled"}
 
     def take(self, event: dict[str, Any]) -> None:
         name, payload = event["event"], event["payload"]
@@ -57,17 +61,26 @@ class Report:
     def on_other(self, name: str, payload: dict[str, Any]) -> None: ...
 
     def on_warning(self, text: str) -> None:
-        _aside(f"Warning: {text}")
+        self._aside(f"Warning: {text}")
 
     def finish(self) -> int:
         """Called once, whatever happened. Returns the exit status."""
         if self.turn["error"]:
-            _aside(f"Error: {self.turn['error']}")
+            self._aside(f"Error: {self.turn['error']}")
         if self.turn["status"] in ("completed", "interrupted"):
             return INTERRUPTED if self.turn["status"] == "interrupted" else 0
         if self.turn["termination_reason"] == "approval_required":
             return APPROVAL_REQUIRED
         return TEMPORARY if self.turn["error_category"] in _TEMPORARY else 1
+
+    def _write(self, data: bytes) -> None:
+        self.outlet.write(OUT, data)
+
+    def _write_json(self, value: object) -> None:
+        self._write(inert_json(encoded(value)) + b"\n")
+
+    def _aside(self, text: str) -> None:
+        self.outlet.write(ERR, inert(" ".join(text.splitlines())).encode() + b"\n")
 
     def summary(self) -> dict[str, Any]:
         turn, session = self.turn, self.thread.get("id") if self.saved else None
@@ -91,27 +104,29 @@ class Text(Report):
     def on_text(self, text: str) -> None:
         if sys.stdout.isatty():
             self._shown = True
-            _write("".join(c if c in "\n\t" else inert(c) for c in text).encode())
+            self._write("".join(c if c in "\n\t" else inert(c) for c in text).encode())
 
     def on_message(self, item: dict[str, Any]) -> None:
         # A file or a pipe gets no reply that failed, since another may take its place.
         text = "" if self._shown else item["detail"] if item["status"] != "failed" else None
         if text is not None:
-            _write(text.encode() + b"\n" * (not item["detail"].endswith("\n")))
+            self._write(text.encode() + b"\n" * (not item["detail"].endswith("\n")))
 
     def on_call(self, item: dict[str, Any]) -> None:
-        _aside(f"[{item['metadata']['tool']['name']}] {item['summary']}")
+        self._aside(f"[{item['metadata']['tool']['name']}] {item['summary']}")
 
     def on_result(self, item: dict[str, Any]) -> None:
         if item["metadata"].get("decision", "ran") != "ran":
-            _aside(f"  {item['detail']}")
+            self._aside(f"  {item['detail']}")
 
     def finish(self) -> int:
         status, facts = super().finish(), self.summary()
         if facts["input_tokens"] and (self.saved or sys.stderr.isatty()):
-            _aside("Tokens: {input_tokens:,} in ({cached_tokens:,} cached), {output_tokens:,} out".format_map(facts))
+            self._aside(
+                "Tokens: {input_tokens:,} in ({cached_tokens:,} cached), {output_tokens:,} out".format_map(facts)
+            )
         if facts["resume_command"]:
-            _aside(f"To go on: {facts['resume_command']} PROMPT")
+            self._aside(f"To go on: {facts['resume_command']} PROMPT")
         return status
 
 
@@ -130,7 +145,9 @@ class Summary(Report):
 
     def finish(self) -> int:
         status = super().finish()
-        _write_json(self.summary() | {"success": not status, "output": "\n\n".join(self._output), "tools": self._tools})
+        self._write_json(
+            self.summary() | {"success": not status, "output": "\n\n".join(self._output), "tools": self._tools}
+        )
         return status
 
 
@@ -138,7 +155,7 @@ class Stream(Report):
     _calls = 0
 
     def _line(self, kind: str, **fields: Any) -> None:
-        _write_json({"type": kind} | SCHEMA | fields)
+        self._write_json({"type": kind} | SCHEMA | fields)
 
     def on_text(self, text: str) -> None:
         self._line("content", content=text)
@@ -193,16 +210,3 @@ def _result(item: dict[str, Any]) -> dict[str, Any]:
         "side_effect_status": effects,
         **{name: facts.get(name) for name in ("decision", "layer", "rule")},
     }
-
-
-def _write(data: bytes) -> None:
-    sys.stdout.buffer.write(data)
-    sys.stdout.buffer.flush()
-
-
-def _write_json(value: object) -> None:
-    _write(inert_json(msgspec.json.encode(value)) + b"\n")
-
-
-def _aside(text: str) -> None:
-    print(inert(" ".join(text.splitlines())), file=sys.stderr, flush=True)

@@ -59,7 +59,9 @@ class Runtime:
             return self._add(thread, "thread.forked", source_thread_id=thread_id)
 
     def _add(self, thread: Thread, event: str, **facts: Any) -> Thread:
-        self._place.settle(thread)
+        # A thread whose folder or provider is gone can still be named and put away.
+        if not facts.get("changes") or facts["changes"].keys() - {"title", "archived"}:
+            self._place.settle(thread)
         thread.auto_approve = thread.permission_posture == "full_access"
         with self.store.db.transaction():
             thread = self.store.threads.put(thread)

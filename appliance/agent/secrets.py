@@ -9,6 +9,18 @@ _SHORTEST = 12
 """Anything shorter is a placeholder for a server that wants no key, and may well be an ordinary word."""
 
 
+def encoded(value: object) -> bytes:
+    """JSON, with a question mark for what is no character: a stray byte of a name, or half of an emoji."""
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        import json
+
+        return json.dumps(msgspec.to_builtins(value), ensure_ascii=False, separators=(",", ":")).encode(
+            errors="replace"
+        )
+
+
 class Secrets:
     def __init__(self, values: Iterable[str] = ()) -> None:
         self.values: list[str] = []
@@ -16,7 +28,7 @@ class Secrets:
 
     def add(self, values: Iterable[str]) -> None:
         self.values = sorted({*self.values, *(each for each in values if len(each) >= _SHORTEST)}, key=len)[::-1]
-        self._encoded = [msgspec.json.encode(each)[1:-1] for each in self.values]
+        self._encoded = [encoded(each)[1:-1] for each in self.values]
 
     def masked(self, text: str) -> str:
         for secret in self.values:
@@ -24,10 +36,10 @@ class Secrets:
         return text
 
     def masked_json(self, value: object) -> bytes:
-        encoded = msgspec.json.encode(value)
+        data = encoded(value)
         for secret in self._encoded:
-            encoded = encoded.replace(secret, MASK.encode())
-        return encoded
+            data = data.replace(secret, MASK.encode())
+        return data
 
     def split(self, text: str) -> tuple[str, str]:
         """Of a stream: what can be shown now, and an end that may turn out to be the start of a secret."""

@@ -7,22 +7,17 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-heard: list[int] = []
-"""The signals that this process has caught."""
+from appliance.agent.signals import ENDING, catch, heard
 
 
-def on_signals(stop: Callable[[], object], names: tuple[str, ...] = ("SIGINT", "SIGTERM", "SIGHUP")) -> None:
+def on_signals(stop: Callable[[], object], names: tuple[str, ...] = ENDING) -> None:
     loop = asyncio.get_running_loop()
 
-    def catch(number: int, _: object) -> None:
-        heard.append(number)
+    def tell() -> None:
         with suppress(RuntimeError):  # The loop has ended already.
             loop.call_soon_threadsafe(stop)
 
-    for name in names:
-        # `nohup` means it.
-        if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(getattr(signal, name)) != signal.SIG_IGN):
-            signal.signal(getattr(signal, name), catch)
+    catch(tell, names)
 
 
 async def until_stopped(serving: Coroutine[Any, Any, None]) -> None:

@@ -54,7 +54,7 @@ def agent(
         return
     if latest and resume is not None:
         raise click.UsageError("give --continue or --resume, not both")
-    if not (sys.stdin and sys.stdout and sys.stdin.isatty() and sys.stdout.isatty()) or os.getenv("TERM") == "dumb":
+    if not (sys.stdin.isatty() and sys.stdout.isatty()) or os.getenv("TERM") == "dumb":
         raise click.UsageError("a conversation needs a terminal; in a script, use `appliance agent exec PROMPT`")
     import asyncio
 

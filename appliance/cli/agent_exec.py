@@ -7,21 +7,34 @@ from pathlib import Path
 
 import click
 
+from appliance.agent import signals
 from appliance.cli import agent_options as options
 from appliance.cli.agent_options import given
 from appliance.cli.common import read_text
+from appliance.errors import ApplianceError
 
 
 def _names(lists: tuple[str, ...]) -> list[str] | None:
     return " ".join(lists).replace(",", " ").split() if lists else None
 
 
-def _prompt(words: tuple[str, ...]) -> str:
+def _piped() -> str:
     from appliance.agent.changes import LONGEST_PROMPT
 
+    def give_up() -> None:
+        raise ApplianceError("interrupted")
+
+    try:
+        signals.catch(give_up)
+        return read_text("-", LONGEST_PROMPT)
+    finally:
+        signals.catch()
+
+
+def _prompt(words: tuple[str, ...]) -> str:
     prompt = " ".join(word for word in words if word != "-")
     if "-" in words:
-        prompt = f"{prompt}\n\n{read_text('-', LONGEST_PROMPT)}".strip()
+        prompt = f"{prompt}\n\n{_piped()}".strip()
     if not prompt.strip():
         raise click.UsageError("give a prompt, or - to read one from standard input")
     if prompt.encode(errors="replace").decode() != prompt:
@@ -77,18 +90,26 @@ def execute(
         raise click.UsageError("give --json or --output-format stream-json, not both")
     # Imports make many objects and no garbage, so the collector is kept from them, at the end too.
     gc.disable()
+    signals.catch()
     import asyncio
 
     from appliance.agent import headless, reports
 
     gc.freeze()
     gc.enable()
+    kind = reports.Summary if as_json else reports.Text if output_format == "text" else reports.Stream
+    try:
+        prompt = _prompt(words)
+    except ApplianceError as error:
+        report = kind(False)
+        report.cancel() if signals.heard else report.fail(str(error))
+        sys.exit(asyncio.run(headless.conclude(report)))
     offers_tools = auto or plan or bool(allowed_tools)
     job = headless.Job(
-        _prompt(words),
+        prompt,
         thread=given(model=model, model_provider=provider, system_prompt=append_system_prompt),
         turn=given(
-            mode="plan" if plan else None,
+            mode="plan" if plan else "agent" if auto else None,
             permission_posture="full_access" if auto else None,
             sandbox_mode=sandbox or ("workspace-write" if auto else None),
             allowed_tools=_names(allowed_tools),
@@ -101,7 +122,6 @@ def execute(
         resume=resume,
         latest=latest,
     )
-    kind = reports.Summary if as_json else reports.Text if output_format == "text" else reports.Stream
     run = partial(headless.run_here, job, options.this_computer(folder, sandbox, allow_sandbox_elevation))
     status = asyncio.run(headless.report_on(run, kind(job.saved)))
     gc.freeze()

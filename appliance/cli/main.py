@@ -82,7 +82,7 @@ def cli() -> None:
 def main() -> None:
     # A closed standard stream would give its number to the next socket that is opened.
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
+        setattr(sys, ("stdin", "stdout", "stderr")[spare], os.fdopen(spare, "w" if spare else "r", closefd=False))
     os.close(spare)
     try:
         # On Windows, click would expand wildcards and variables that are meant for a workspace.

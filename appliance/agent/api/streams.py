@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Annotated
 
 import msgspec
@@ -12,6 +12,7 @@ from appliance.agent.api.calls import HEADERS, Call, Caller, route
 from appliance.agent.api.threads import THREAD
 from appliance.agent.changes import parsed
 from appliance.agent.store.events import Stored
+from appliance.errors import Unavailable
 
 KEEPALIVE_SECONDS = 15
 
@@ -47,15 +48,16 @@ async def frames(
     if first:
         yield first
     last_sent = time.monotonic()
-    async with aclosing(caller.runtime.store.events.follow(thread_id, since)) as batches:
-        async for batch in batches:
-            if not caller.still():
-                return
-            if not batch:
-                caller.runtime.close_abandoned(thread_id)
-            if batch or time.monotonic() - last_sent >= KEEPALIVE_SECONDS:
-                last_sent = time.monotonic()
-                yield b"".join(map(framed, batch)) or b": keepalive\n\n"
+    with suppress(Unavailable):  # The store has failed, as the client's next request will be told.
+        async with aclosing(caller.runtime.store.events.follow(thread_id, since)) as batches:
+            async for batch in batches:
+                if not caller.still():
+                    return
+                if not batch:
+                    caller.runtime.close_abandoned(thread_id)
+                if batch or time.monotonic() - last_sent >= KEEPALIVE_SECONDS:
+                    last_sent = time.monotonic()
+                    yield b"".join(map(framed, batch)) or b": keepalive\n\n"
 
 
 ROUTES = [route("GET", f"{THREAD}/events", stream_events)]

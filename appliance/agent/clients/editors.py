@@ -1,7 +1,9 @@
 """The Agent Client Protocol, which editors such as Zed speak."""
 
 import asyncio
+import os
 import re
+import stat
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager
 from pathlib import Path
@@ -22,6 +24,7 @@ from appliance.text import inert
 
 _MODES = {"ask": "Ask", "auto_review": "Auto-Review", "full_access": "Full Access", "plan": "Plan"}
 _KINDS: dict[str, Literal["read", "edit", "execute"]] = {"read": "read", "write": "edit", "shell": "execute"}
+_PIPES = (stat.S_IFIFO, stat.S_IFSOCK)
 _INVALID_PARAMS, _INTERNAL = -32602, -32603
 
 
@@ -206,4 +209,7 @@ def _response(turn: dict[str, Any]) -> schema.PromptResponse:
 
 
 async def serve(runtime: Runtime, computer: Computer, settings: dict[str, Any]) -> None:
+    # The SDK would wait for ever on anything else.
+    if not all(os.isatty(each) or stat.S_IFMT(os.fstat(each).st_mode) in _PIPES for each in (0, 1)):
+        raise Invalid("an editor starts `serve --acp`, with a pipe for standard input and one for standard output")
     await acp.run_agent(cast(acp.Agent, Agent(runtime, computer, settings)))

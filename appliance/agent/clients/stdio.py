@@ -3,7 +3,6 @@
 import asyncio
 import codecs
 import os
-import sys
 import threading
 from contextlib import suppress
 from typing import Any
@@ -12,6 +11,7 @@ import msgspec
 
 from appliance.agent.clients.methods import Methods, UnknownThread
 from appliance.agent.local import Computer
+from appliance.agent.outlet import OUT, Outlet
 from appliance.agent.runtime import Runtime
 from appliance.errors import ApplianceError, Invalid, NotFound
 
@@ -42,13 +42,10 @@ def _read_lines(loop: asyncio.AbstractEventLoop, lines: asyncio.Queue[bytes | No
 async def serve(runtime: Runtime, computer: Computer) -> None:
     """Until `shutdown`, or until input has ended and what it asked for is done."""
     lines: asyncio.Queue[bytes | None] = asyncio.Queue()
+    loop, outlet = asyncio.get_running_loop(), Outlet()
 
     def send(message: dict[str, Any]) -> None:
-        try:
-            sys.stdout.buffer.write(computer.secrets.masked_json(message) + b"\n")
-            sys.stdout.buffer.flush()
-        except OSError:
-            methods.shutdown({})
+        outlet.write(OUT, computer.secrets.masked_json(message) + b"\n")
 
     async def respond(line: bytes) -> None:
         request_id, outcome = await _outcome(methods, line)
@@ -56,12 +53,14 @@ async def serve(runtime: Runtime, computer: Computer) -> None:
             send({"jsonrpc": "2.0", "id": request_id} | outcome)
 
     methods = Methods(runtime, computer, send, lambda: lines.put_nowait(None))
-    threading.Thread(target=_read_lines, args=[asyncio.get_running_loop(), lines], daemon=True).start()
+    outlet.on_failure = lambda: loop.call_soon_threadsafe(methods.shutdown, {})
+    threading.Thread(target=_read_lines, args=[loop, lines], daemon=True).start()
     async with asyncio.TaskGroup() as requests:
         while (line := await lines.get()) is not None:
             if line.strip():
                 requests.create_task(respond(line))
         methods.hang_up()
+    await outlet.close()
 
 
 async def _outcome(methods: Methods, line: bytes) -> tuple[object, dict[str, Any]]:

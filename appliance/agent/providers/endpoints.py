@@ -68,12 +68,18 @@ def names(config: Config) -> list[str]:
     return list(PRESETS | config.providers)
 
 
+def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise Invalid(f"a provider cannot be named {name[:80]!r}; use small letters, digits, - and _")
+
+
 def endpoint_of(name: str, config: Config) -> Endpoint:
-    if name not in names(config) or not _NAME.fullmatch(name):
+    if name not in names(config):
         raise Invalid(
             f"there is no provider {name[:80]!r}; use one of {', '.join(names(config))}, or add one with "
-            "`appliance agent config set providers.NAME.base_url URL`, in lower case"
+            "`appliance agent config set providers.NAME.base_url URL`"
         )
+    check_name(name)
     given = msgspec.structs.asdict(config.providers.get(name, Endpoint()))
     if name in ("anthropic", "openai"):
         given["base_url"] = os.environ.get(f"{name.upper()}_BASE_URL", "").strip() or given["base_url"]
@@ -102,7 +108,7 @@ def choose(config: Config, home: Path, provider: str | None = None, model: str |
     name = (provider or usual).strip().lower()
     endpoint = endpoint_of(name, config)
     api = endpoint.api or "openai"
-    url = _checked_url(name, endpoint.base_url or "")
+    url = checked_url(name, endpoint.base_url or "")
     if not url.endswith("/v1") and (api == "anthropic" or not urlsplit(url).path):
         url += "/v1"
     return Choice(
@@ -130,7 +136,7 @@ def is_plain_url(url: str) -> bool:
     return bool(plain) and parts.scheme in ("http", "https") and url.isprintable()
 
 
-def _checked_url(name: str, url: str) -> str:
+def checked_url(name: str, url: str) -> str:
     if not is_plain_url(url):
         raise Invalid(f"{name} needs a base URL like https://models.example.com/v1, with no login or query in it")
     return url.strip().rstrip("/")

@@ -129,7 +129,7 @@ class _Assembly(Assembly):
         return replace(tool_use(call_id, call.name, "".join(call.arguments)), extra=call.extra)
 
     def reply(self) -> Reply | None:
-        if not (self._stop or self.ended):
+        if not (self._stop or (self.ended and self.pieces)):
             return None
         blocks: list[Block] = [Thinking("".join(self._thinking), wanted_by=self._wanted_by)] if self._thinking else []
         blocks += [Text("".join(self._text))] if self._text else []

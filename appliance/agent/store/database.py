@@ -8,7 +8,7 @@ from typing import Any
 
 from appliance.agent.locks import try_lock
 from appliance.agent.secrets import Secrets
-from appliance.errors import Unavailable
+from appliance.errors import Invalid, Unavailable
 
 FORMAT = 1
 _BUSY_SECONDS = 20
@@ -47,6 +47,8 @@ class Database:
             yield
         except (sqlite3.DatabaseError, OSError) as error:
             raise Unavailable(f"cannot keep threads in {self._name}: {error}") from None
+        except UnicodeEncodeError as error:
+            raise Invalid(f"{self.secrets.masked(error.object)[:200]!r} is not UTF-8 text") from None
 
     @contextmanager
     def transaction(self, writing: bool = True) -> Iterator[None]:

@@ -18,6 +18,10 @@ class History:
         rows = self._db.rows("SELECT body FROM messages WHERE thread_id = ? ORDER BY n", thread_id)
         return [_message(body) for (body,) in rows]
 
+    def has_tool_use(self, thread_id: str) -> bool:
+        query = "SELECT 1 FROM messages WHERE thread_id = ? AND instr(body, ?) LIMIT 1"
+        return bool(self._db.value(query, thread_id, b'"type":"tool_use"'))
+
     def count(self, thread_id: str) -> int:
         return int(self._db.value("SELECT count(*) FROM messages WHERE thread_id = ?", thread_id))
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from appliance.agent import config as configuration
-from appliance.agent import stopping
+from appliance.agent import signals
 from appliance.agent.locks import changing_settings
 from appliance.agent.records import now
 from appliance.agent.runtime import Runtime
@@ -35,7 +35,7 @@ def reporting(runtime: Runtime, home: Path, surface: schema.Surface) -> Iterator
         tally.fault(error)
         raise
     finally:
-        ending: schema.Exit = "panic" if crashed else "signal" if stopping.heard else "error" if failed else "clean"
+        ending: schema.Exit = "panic" if crashed else "signal" if signals.heard else "error" if failed else "clean"
         with suppress(ApplianceError, OSError, sqlite3.Error):
             _report(home, surface, tally.events(ending))
 
