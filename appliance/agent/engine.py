@@ -44,6 +44,8 @@ class Engine(Struct):
     system: str = ""
     _requests: list[str] = []
     _calls_made: int = 0
+    _least_tokens: int = 0
+    """What the instructions and the request take by themselves, which no summary can save."""
     _unanswered: list[str] = []
 
     async def converse(self, prompt: str) -> None:
@@ -83,7 +85,7 @@ class Engine(Struct):
 
     async def _reply(self) -> Reply:
         room = self.model.provider.context_tokens
-        if self.context.tokens > room * compaction.FULL and len(self.context.messages) > 1:
+        if self.context.tokens > compaction.threshold(room, self._least_tokens) and len(self.context.messages) > 1:
             await self.compact(room)
         try:
             return await self._ask()
@@ -101,7 +103,9 @@ class Engine(Struct):
             if shown := self.model.unfinished_text:
                 self.context.add(Message("assistant", [Text(shown)]))
             raise
+        first = len(self.context.messages) == 1
         self.context.add(reply.message, reply.usage.input_tokens + reply.usage.output_tokens)
+        self._least_tokens = self.context.tokens if first else self._least_tokens
         return reply
 
     async def compact(self, room: int) -> None:

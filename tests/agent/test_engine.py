@@ -97,6 +97,13 @@ def test_a_history_is_summarised_for_a_server_with_less_room_than_was_thought(co
     assert [turn.status for turn in converse("one", "two", "three", "four")["turns"]] == ["completed"] * 4
 
 
+def test_a_request_that_nearly_fills_the_context_is_not_summarised_at_every_step(converse, provider, user):
+    user.configure("[providers.anthropic]\ncontext_tokens = 10_000\n[providers.openai]\ncontext_tokens = 10_000")
+    provider.says(*(Step(calls=[("search", {"pattern": "x"})], input_tokens=each) for each in (8500, 8700, 9800)))
+    kinds = [item.kind for item in converse("go")["items"]]
+    assert kinds[1:-1] == ["tool_call"] * 3 + ["context_compaction"]
+
+
 def test_the_calls_of_a_reply_that_the_provider_stopped_are_not_run(converse, provider, user):
     provider.says(Step(calls=[("write", {"path": "a", "content": ""})], stop="refusal"))
     assert [turn.error_category for turn in converse("one", "two")["turns"]] == ["refusal", None]
