@@ -28,6 +28,7 @@ SYSTEM_FILES = (
     "/etc/npmrc",
     "/etc/pip.conf",
     "/etc/profile.d/appliance.sh",
+    "/etc/uv/uv.toml",
     "/usr/local/share/ca-certificates/appliance-packages.crt",
     CA_BUNDLE,
 )

@@ -1,8 +1,10 @@
 """`npm ci` of 300 real packages with an empty client cache, through the package proxy and straight to the registry."""
 
+import json
 import shlex
 from functools import cache, partial
 
+from appliance.images.inside.adapt import BUSYBOX
 from tests.bench.measuring import Result, alternate, stopwatch
 from tests.e2e.driving import Org
 from tests.lab import addresses
@@ -30,14 +32,14 @@ def _workspace(lab):
 def _seconds(workspace, direct):
     """The workspace's own npm and disk on both sides. Only the network differs."""
     lab, since = workspace.lab, workspace.lab.plan.seen.stat().st_size
-    way = f"mount --bind {PROJECT}/hosts /etc/hosts" if direct else f"export $(cat {PROJECT}/env)"
+    way = f"{BUSYBOX} mount --bind {PROJECT}/hosts /etc/hosts" if direct else f"export $(cat {PROJECT}/env)"
     enter = f"nsenter -t {workspace.init_pid} -m -p {'' if direct else '-n'} unshare -m".split()
     enter += ["env", "-i", "PATH=/usr/bin", "HOME=/root", "sh", "-ec"]
     lab.run(shlex.join([*enter, f"rm -rf {PROJECT}/node_modules {PROJECT}/cache; sync -f {PROJECT}"]))
     taken = stopwatch(lab, [*enter, f"{way}; {INSTALL}"], expect=f"added {extras.PROJECT_SIZE} packages")
     with lab.plan.seen.open("rb") as seen:
         seen.seek(since)
-        return taken / 1000, seen.read().count(b'.tgz"')
+        return taken / 1000, sum(json.loads(line).get("path", "").endswith(".tgz") for line in seen)
 
 
 def _forget(workspace):
