@@ -6,6 +6,7 @@ import msgspec
 
 from appliance.names import REGISTRIES
 from appliance.packages.names import Selector
+from appliance.policy.hosts import Host, is_address
 from appliance.policy.layers import Layers
 from appliance.policy.packages import MIN_AGE, PackagePolicy, PackageRule, Terms
 from daemons.control.directory import Member, Org, Workspace
@@ -52,5 +53,11 @@ class PackagePolicies:
         return msgspec.msgpack.encode(PackagePolicy(terms, rules["block"], rules["exempt"]))
 
     def furnishings(self, org: Org, owner: Member | None, workspace: Workspace) -> Furnishings:
-        """None: hostd keeps the CA, and puts it in each workspace's bundle."""
-        return Furnishings({}, {})
+        """Through a named proxy, npm 9 makes a connection for each file. Through the gateway alone, it keeps them.
+
+        The CA is not among these: hostd keeps it, and puts it in each workspace's bundle.
+        """
+        served = self._policies.registries.by_pattern.items()
+        hosts = [host for host, names in served if "npm" in names and host[0] != "*" and not is_address(Host(host))]
+        # For npm it replaces `no_proxy`.
+        return Furnishings({"NPM_CONFIG_NOPROXY": ",".join(["localhost", "127.0.0.1", workspace.name, *hosts])}, {})

@@ -24,7 +24,7 @@ def _workspace(lab):
     for name in ("package.json", "package-lock.json"):
         workspace.run(f"mkdir -p {PROJECT}; cat > {PROJECT}/{name}", stdin=(layer / name).read_bytes())
     workspace.run(
-        f"echo {addresses.OUTSIDE} {addresses.NPM} > {PROJECT}/hosts; env | grep -i '_proxy=' > {PROJECT}/env"
+        f"echo {addresses.OUTSIDE} {addresses.NPM} > {PROJECT}/hosts; env | grep -i 'proxy=\\|ca-bundle' > {PROJECT}/env"
     )
     return workspace
 
@@ -32,7 +32,9 @@ def _workspace(lab):
 def _seconds(workspace, direct):
     """The workspace's own npm and disk on both sides. Only the network differs."""
     lab, since = workspace.lab, workspace.lab.plan.seen.stat().st_size
-    way = f"{BUSYBOX} mount --bind {PROJECT}/hosts /etc/hosts" if direct else f"export $(cat {PROJECT}/env)"
+    way = f"export $(cat {PROJECT}/env)"
+    if direct:
+        way = f"export $(grep -vi proxy= {PROJECT}/env); {BUSYBOX} mount --bind {PROJECT}/hosts /etc/hosts"
     enter = f"nsenter -t {workspace.init_pid} -m -p {'' if direct else '-n'} unshare -m".split()
     enter += ["env", "-i", "PATH=/usr/bin", "HOME=/root", "sh", "-ec"]
     lab.run(shlex.join([*enter, f"rm -rf {PROJECT}/node_modules {PROJECT}/cache; sync -f {PROJECT}"]))
