@@ -131,6 +131,19 @@ class _Fetch:
             else:
                 await call.pass_on(answer.reply, answer.source)
 
+    async def _verified(self, found: list[str], lookup: Deferred[Facts | None]) -> str | None:
+        """The hash that the registry states, if it states one."""
+        facts = self._facts or (None if self._call.query else await self._in_time(lookup))
+        if not (facts and facts.digest) or facts.digest in found:
+            return facts.digest if facts else None
+        # A private registry may let a release be replaced, so what is remembered may be out of date.
+        self._guest.proxy.memory.forget(self._guest.gateway.id)
+        again = await catalogue.look_up(self._guest, self._call.location, self._file, dated=False)
+        if again.digest not in found:
+            reason = f"{self._file.filename} from {self._call.origin.host} does not match the registry's hash"
+            raise Refused(reason, "hash", self._file.release)
+        return again.digest
+
     async def _relay(self, answer: upstream.Answer, lookup: Deferred[Facts | None]) -> None:
         call, reply, release = self._call, answer.reply, self._file.release
         whole = reply.status == 200 and reply.headers.get("content-encoding", "identity") == "identity"
@@ -156,12 +169,9 @@ class _Fetch:
                     hashed.update(piece)
                 if whole:
                     draft.write(piece)
-            facts = self._facts or (await self._in_time(lookup) if whole and not call.query else None)
-            if whole and facts and facts.digest:
-                if facts.digest not in [f"{name}:{hashed.hexdigest()}" for name, hashed in hashes.items()]:
-                    reason = f"{self._file.filename} from {answer.source.host} does not match the registry's hash"
-                    raise Refused(reason, "hash", release)
-                draft.keep(self._name, facts.digest, only(reply.headers, *_STORED))
+            found = [f"{name}:{hashed.hexdigest()}" for name, hashed in hashes.items()]
+            if found and (digest := await self._verified(found, lookup)):
+                draft.keep(self._name, digest, only(reply.headers, *_STORED))
         await send_held()
         call.end()
 

@@ -41,6 +41,10 @@ class Memory:
             self._listings.move_to_end(key)
         return self._listings.get(key)
 
+    def forget(self, org_id: str) -> None:
+        for key in [each for each in self._listings if each[0] == org_id]:
+            self._listed -= 1 + len(self._listings.pop(key).listing)
+
     def remember(self, key: tuple[str, ...], listing: Listing, source: Location) -> Remembered:
         if replaced := self._listings.pop(key, None):
             self._listed -= 1 + len(replaced.listing)

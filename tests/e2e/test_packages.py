@@ -217,6 +217,15 @@ def test_a_registry_is_out_of_reach_while_the_package_proxy_is_down(lab, inside)
     assert "is-number" in inside.fetch(f"https://{NPM}/is-number")
 
 
+def test_hostd_gives_running_workspaces_the_current_bundle_when_it_starts(lab, inside):
+    bundle = f"/run/appliance/workspaces/{inside.id}/runtime/ca-bundle.crt"
+    lab.run(f"cp /etc/appliance/ca-bundle.crt {bundle}")
+    assert "certificate" in inside.fetch(f"https://{NPM}/is-number")
+    supervise(lab, "restart", "hostd")
+    lab.wait_until_healthy()
+    assert '"is-number"' in inside.fetch(f"https://{NPM}/is-number")
+
+
 def test_the_console_lists_who_fetched_a_release_and_blocks_it(inside, stock, browser):
     org, name = inside.org, fresh_name("lib")
     address = stock.pypi(name, AGES)["2.0.0"]

@@ -23,9 +23,8 @@ def _workspace(lab):
     Stock.of(lab).arrange({"folders": [str(layer)]})
     for name in ("package.json", "package-lock.json"):
         workspace.run(f"mkdir -p {PROJECT}; cat > {PROJECT}/{name}", stdin=(layer / name).read_bytes())
-    workspace.run(
-        f"echo {addresses.OUTSIDE} {addresses.NPM} > {PROJECT}/hosts; env | grep -i 'proxy=\\|ca-bundle' > {PROJECT}/env"
-    )
+    workspace.run(f"echo {addresses.OUTSIDE} {addresses.NPM} > {PROJECT}/hosts")
+    workspace.run(f"env | grep -iE 'proxy=|ca-bundle' > {PROJECT}/env")
     return workspace
 
 

@@ -147,3 +147,11 @@ def test_a_removed_organisations_cache_goes_with_it(rig):
         rig.ask(url(), org=org)
     rig.call(lambda: rig.proxy.cache.keep_only([ORGS["acme"]]))
     eventually(lambda: [path.name for path in rig.cache.iterdir()] == [ORGS["acme"]])
+
+
+def test_a_replaced_release_is_checked_against_its_new_hash(rig):
+    rig.stock.npm("lib", {"1.0.0": 9})
+    rig.set_policy(min_age="1d")
+    assert (rig.ask(url(), "HEAD").status, stored(rig)) == (200, [])
+    content = rig.stock.npm("lib", {"1.0.0": 9}, padding=b"new")["1.0.0"]
+    assert (rig.ask(url()).body, len(stored(rig))) == (content, 1)
