@@ -90,7 +90,7 @@ def _attach(org: str | None, name: str, command: list[str], env: tuple[str, ...]
 
         sys.exit(run_remotely(in_org(org, "workspaces", name, "stream"), command, variables, terminal))
     found = call("GET", in_org(org, "workspaces", name))
-    if found["state"] in ("stopped", "starting"):
+    if found["state"] in ("stopped", "starting", "failed"):
         call("POST", in_org(found["org"], "workspaces", name, "start"))
     from appliance.cli.terminal import run_attached
 

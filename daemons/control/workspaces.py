@@ -131,7 +131,8 @@ class Workspaces:
     def wake(self, actor: Actor, workspace: Workspace) -> Workspace:
         """For whoever is about to go in, and has the right to. It waits out a stop or rollback that is under way."""
         with self.held(workspace) as workspace:
-            return self.start(actor, workspace) if workspace.state == "stopped" else workspace
+            down = workspace.state == "stopped" or workspace.id in self.problems
+            return self.start(actor, workspace) if down else workspace
 
     def stop(self, actor: Actor, workspace: Workspace, reason: str = "") -> Workspace:
         with self.locks.hold(workspace.id):

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from appliance.errors import Unavailable
+from daemons.common.threads import in_background
 from daemons.hostd import kernel
 from daemons.hostd.programs import run
 
@@ -85,6 +86,16 @@ def unmounted(path: Path) -> Iterator[None]:
     with kernel.opened(path) as backing:
         claim(backing, path)
         yield
+
+
+@contextmanager
+def released_later(target: Path) -> Iterator[None]:
+    """If it is unmounted meanwhile, nobody waits while the kernel drops gigabytes of its cache."""
+    root = os.open(target if target.is_mount() else "/", os.O_PATH)
+    try:
+        yield
+    finally:
+        in_background(os.close, root)
 
 
 @contextmanager

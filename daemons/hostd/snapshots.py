@@ -1,6 +1,6 @@
 """Snapshots of volumes. Each is a clone of the volume's file, and takes space only as the two come to differ."""
 
-import shutil
+import os
 from pathlib import Path
 
 from appliance.errors import Conflict, Unavailable
@@ -28,7 +28,7 @@ class Snapshots:
             match verb:
                 case wire.TakeSnapshot(workspace_id, snapshot_id):
                     self._pool.require_free(self._pool.reserve(), "take a snapshot")
-                    _take(workspace_id, snapshot_id)
+                    _take(workspace_id, _path(workspace_id, snapshot_id))
                 case wire.RemoveSnapshot(workspace_id, snapshot_id):
                     _remove(_path(workspace_id, snapshot_id))
                 case wire.SwitchVolume():
@@ -36,33 +36,44 @@ class Snapshots:
         return wire.Done()
 
     def _switch(self, verb: wire.SwitchVolume) -> bool:
-        workspace_id, volume = verb.workspace_id, volume_path(verb.workspace_id)
+        workspace_id = verb.workspace_id
         kept = _path(workspace_id, verb.keep_as)
         source = _path(workspace_id, verb.source) if verb.source else None
-        if not kept.exists():
-            self._require_possible(source)
-            self._workspaces.stop(workspace_id, BRIEF_GRACE_SECONDS)
-            # A volume that has gone missing is one that a rollback can mend.
-            if volume.exists():
-                _take(workspace_id, verb.keep_as)
-        elif Bundle(workspace_id).folder.exists():
+        if kept.exists() and Bundle(workspace_id).folder.exists():
             return True  # A late repeat: it has been started since, which comes only after the switch.
+        if not kept.exists():
+            self._require_possible(source or volume_path(workspace_id))
         if source:
-            clone(source, volume)
+            self._roll_back(workspace_id, kept, source)
+        elif not kept.exists():
+            self._workspaces.stop(workspace_id, BRIEF_GRACE_SECONDS)
+            _take(workspace_id, kept)
         return kept.exists()
 
-    def _require_possible(self, source: Path | None) -> None:
+    def _roll_back(self, workspace_id: str, kept: Path, source: Path) -> None:
+        """The volume's own file becomes the snapshot."""
+        volume = volume_path(workspace_id)
+        with disks.released_later(Bundle(workspace_id).volume):
+            self._workspaces.stop(workspace_id, BRIEF_GRACE_SECONDS)
+            # A volume that has gone missing is one that a rollback can mend.
+            if volume.exists() and not kept.exists():
+                os.link(volume, kept)
+                sync_directory(kept.parent)
+            with disks.unmounted(source):
+                clone(source, volume)
+
+    def _require_possible(self, needed: Path) -> None:
         """A Conflict tells control that nothing has changed, and that asking again is no use."""
-        if source and not source.exists():
-            raise Conflict(f"the snapshot's file {source} is missing")
+        if not needed.exists():
+            raise Conflict(f"{needed} is missing")
         try:
             self._pool.require_free(self._pool.reserve() // 4, "take the snapshot that comes first")
         except Unavailable as error:
             raise Conflict(str(error)) from error
 
 
-def _take(workspace_id: str, snapshot_id: str) -> None:
-    volume, mounted, target = volume_path(workspace_id), Bundle(workspace_id).volume, _path(workspace_id, snapshot_id)
+def _take(workspace_id: str, target: Path) -> None:
+    volume, mounted = volume_path(workspace_id), Bundle(workspace_id).volume
     if not volume.exists():
         raise Conflict(f"its volume {volume} is missing")
     target.parent.mkdir(exist_ok=True)
@@ -77,4 +88,4 @@ def _remove(path: Path) -> None:
     if path.parent.exists():
         sync_directory(path.parent)
         if not any(path.parent.iterdir()):
-            shutil.rmtree(path.parent)
+            path.parent.rmdir()
