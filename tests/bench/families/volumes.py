@@ -18,7 +18,7 @@ python3 - <<'END'
 import io, json, tarfile
 from pathlib import Path
 wanted = {}
-for number, manifest in enumerate(sorted(Path("/usr/share/nodejs").glob("*/package.json"))):
+for number, manifest in enumerate(sorted(Path("/usr/share/nodejs").glob("*/package.json"))[::4]):
     name, bare = f"package{number}", json.dumps({"name": f"package{number}", "version": "1.0.0"}).encode()
     with tarfile.open(f"tarballs/{name}.tgz", "w:gz", compresslevel=1) as archive:
         header = tarfile.TarInfo("package/package.json")
@@ -29,7 +29,7 @@ for number, manifest in enumerate(sorted(Path("/usr/share/nodejs").glob("*/packa
 Path("app/package.json").write_text(json.dumps({"dependencies": wanted}))
 END
 (cd app; npm install --offline --no-audit --no-fund >/dev/null)
-cp -r /usr/share/nodejs /usr/include /usr/lib/python3* source; cd source
+cp -r /usr/include /usr/lib/python3* source; cd source
 git init -q; git add -A 2>/dev/null; git -c user.name=a -c user.email=a@b.test -c gc.auto=0 commit -qm all
 git repack -adq
 """
