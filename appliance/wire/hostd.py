@@ -37,7 +37,7 @@ class WorkspaceSpec(msgspec.Struct, frozen=True, kw_only=True):
     uid_slot: int
     image: str
     sudo: bool
-    size: Size = Size(1, 1 << 30, 1 << 30)
+    size: Size
     docker: Docker = "off"
     github_token: bool = False
     """Whether its profile lets the git broker mount one."""

@@ -52,7 +52,7 @@ class KeptVolumes:
                 self._workspaces.converge(workspace.id)
             with self._context.granting:
                 restored = self._still(workspace)._replace(name=name, state="stopped")
-                self._workspaces.require_free_name(restored)
+                self._workspaces.admission.require_free_name(restored)
                 self._workspaces.sizes.require_quota(restored, self._workspaces.sizes.of(workspace))
                 about = self._context.directory.about(restored, actor.name)
                 with self._context.journal.change([WorkspaceRestored(**about, removed_as=workspace.name)], waits=True):

@@ -3,29 +3,20 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import cast
 
-from appliance.addresses import WORKSPACES_PER_ORGANISATION, workspace_address
-from appliance.audit.events import WorkspaceCreated, WorkspaceRemoved, WorkspaceStarted, WorkspaceStopped
-from appliance.errors import ApplianceError, Conflict, Forbidden, NotFound, Unavailable
+from appliance.addresses import workspace_address
+from appliance.audit.events import WorkspaceRemoved, WorkspaceStarted, WorkspaceStopped
+from appliance.errors import ApplianceError, NotFound, Unavailable
 from appliance.names import OPERATOR, SYSTEM, new_id
 from appliance.wire import hostd
 from daemons.common.threads import KeyedLocks
+from daemons.control.admission import Admission
 from daemons.control.context import Context
-from daemons.control.directory import PRESENT, Actor, Member, Org, Workspace
-from daemons.control.sizes import Size, Sizes
+from daemons.control.directory import Actor, Member, Org, Workspace
+from daemons.control.sizes import Sizes
 
-MOST_WORKSPACES = 4000
-"""Each takes 2^18 of the 2^30 uids that are kept for them."""
 RETRY_SECONDS = 15
 KEPT_SECONDS = 7 * 86400
-
-
-def _lowest_free(taken: list[tuple[int]], limit: int, where: str) -> int:
-    free = min(set(range(len(taken) + 1)) - {slot for (slot,) in taken})
-    if free >= limit:
-        raise Conflict(f"{where} has its limit of {limit} workspaces, counting kept ones; remove and purge some")
-    return free
 
 
 class Workspaces:
@@ -41,6 +32,7 @@ class Workspaces:
         """Told of each boot, under the workspace's lock."""
         self.before_converging: list[Callable[[Workspace], None]] = []
         self.sizes = Sizes(context)
+        self.admission = Admission(context, self.sizes)
 
     @contextmanager
     def held(self, workspace: Workspace) -> Iterator[Workspace]:
@@ -58,7 +50,9 @@ class Workspaces:
             raise Unavailable("there is no default image; run `appliance install` to build it")
         with self.locks.hold(workspace_id):
             with self._context.granting:
-                workspace = self._admit(actor, org, workspace_id, name, owner, image, self.sizes.named(org, size))
+                workspace = self.admission.admit(
+                    actor, org, workspace_id, name, owner, image, self.sizes.named(org, size)
+                )
             version = self._context.publisher.publish()
             try:
                 self.converge(workspace_id)
@@ -74,51 +68,15 @@ class Workspaces:
         self._context.publisher.wait(version, drained=True)
         return self._current(workspace)
 
-    def _admit(
-        self, actor: Actor, org: Org, workspace_id: str, name: str, owner: Member | None, image: str, size: Size
-    ) -> Workspace:
-        addresses = self._store.execute("SELECT address_slot FROM workspaces WHERE org_id = ?", org.id)
-        address_slot = _lowest_free(addresses, WORKSPACES_PER_ORGANISATION, org.name)
-        uid_slot = _lowest_free(self._store.execute("SELECT uid_slot FROM workspaces"), MOST_WORKSPACES, "this host")
-        owner_id = owner.id if owner else None
-        workspace = Workspace(
-            workspace_id, org.id, name, owner_id, image, address_slot, uid_slot, "creating", time.time()
-        )
-        self.require_free_name(workspace)
-        self._require_active_owner(workspace)
-        self.sizes.require_quota(workspace, size)
-        event = WorkspaceCreated(
-            **self._directory.about(workspace, actor.name),
-            owner=owner.email if owner else None,
-            image=image,
-            docker=self.docker(workspace),
-            address=workspace_address(address_slot),
-        )
-        with self._context.journal.change([event], waits=True):
-            self._require_active_owner(workspace)
-            self._store.put("workspaces", workspace)
-            self.sizes.assign(workspace, size)
-        return workspace
-
-    def require_free_name(self, workspace: Workspace) -> None:
-        org, name = self._directory.org_of(workspace.org_id), workspace.name
-        if self._store.value(f"SELECT 1 FROM workspaces WHERE name = ? AND org_id = ? AND {PRESENT}", name, org.id):
-            raise Conflict(f"{org.name} already has a workspace named {name}")
-
-    def _require_active_owner(self, workspace: Workspace) -> None:
-        owner = self._directory.owner(workspace)
-        if owner and owner.suspended:
-            raise Forbidden(f"{owner.email} is suspended; `appliance member resume {owner.email}` lifts that")
-
     def start(self, actor: Actor, workspace: Workspace) -> Workspace:
         with self.locks.hold(workspace.id):
-            self._require_active_owner(workspace)
+            self.admission.require_active_owner(workspace)
             if self._current(workspace).state != "running" or workspace.id not in self._context.survey().running:
                 event = WorkspaceStarted(**self._directory.about(workspace, actor.name))
                 with self._context.granting:
                     self.sizes.require_quota(workspace._replace(state="running"), self.sizes.of(workspace))
                     with self._context.journal.change([event], waits=True):
-                        self._require_active_owner(workspace)
+                        self.admission.require_active_owner(workspace)
                         self._set_state(workspace, "running", only_from="stopped")
             version = self._context.publisher.publish()
             try:
@@ -261,14 +219,6 @@ class Workspaces:
         if not publisher.wait(publisher.publish(), drained=True) and not kept:
             self._store.execute("DELETE FROM workspaces WHERE id = ?", workspace.id)
 
-    def docker(self, workspace: Workspace) -> hostd.Docker:
-        layers = self._context.policies.layers(self._directory.org_of(workspace.org_id), workspace.owner_id)
-        level = cast(hostd.Docker, layers.effective("docker").value)
-        if workspace.builder:
-            return "off"
-        # What a throwaway runs has been pushed by someone, and vouched for by nobody.
-        return "rootless" if workspace.throwaway and level == "privileged" else level
-
     def _spec(self, workspace: Workspace) -> hostd.WorkspaceSpec:
         org, owner = self._directory.org_of(workspace.org_id), self._directory.owner(workspace)
         given = [broker.furnishings(org, owner, workspace) for broker in self._context.policies.brokers.values()]
@@ -282,7 +232,7 @@ class Workspaces:
             image=workspace.image,
             sudo=self._context.policies.layers(org, workspace.owner_id).trait("sudo") == "yes",
             size=hostd.Size(*self.sizes.of(workspace)[1:]),
-            docker=self.docker(workspace),
+            docker=self.admission.docker(workspace),
             github_token=self._context.git.mounts_token(org, workspace.owner_id),
             env={name: value for each in given for name, value in each.env.items()},
             files={name: content for each in given for name, content in each.files.items()},

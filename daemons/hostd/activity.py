@@ -10,7 +10,8 @@ from appliance.paths import EDITOR_SOCKET
 from appliance.wire.hostd import Activities, Activity
 from daemons.hostd import cgroups
 from daemons.hostd.bundle import FIRST_UID
-from daemons.hostd.workspaces import Workspace, Workspaces
+from daemons.hostd.running import Workspace
+from daemons.hostd.workspaces import Workspaces
 
 _TCP_ESTABLISHED, _UNIX_CONNECTED = "01", "03"
 

@@ -12,7 +12,7 @@ from appliance.errors import Conflict, Forbidden, Invalid
 from appliance.wire.hostd import Dial
 from daemons.hostd import kernel
 from daemons.hostd.bundle import Bundle, first_uid
-from daemons.hostd.workspaces import Workspace
+from daemons.hostd.running import Workspace
 
 DIAL_SECONDS = 5
 MOST_PORTS = 100

@@ -11,7 +11,8 @@ from daemons.common.notes import Notes
 from daemons.hostd import cgroups, disks, runc
 from daemons.hostd.bundle import Bundle
 from daemons.hostd.pool import Pool, snapshots_folder, volume_path
-from daemons.hostd.workspaces import Workspace, Workspaces
+from daemons.hostd.running import Workspace
+from daemons.hostd.workspaces import Workspaces
 
 CHECK_SECONDS = 0.1
 _AMPLE = 16 * GIB

@@ -35,10 +35,11 @@ from daemons.hostd.host_key import HostKey
 from daemons.hostd.networks import Networks
 from daemons.hostd.pool import Pool, volume_path
 from daemons.hostd.processes import kill_daemon
+from daemons.hostd.running import GRACE_SECONDS
 from daemons.hostd.sessions import run_session
 from daemons.hostd.signing import Notary, record_rotation
 from daemons.hostd.snapshots import Snapshots
-from daemons.hostd.workspaces import BRIEF_GRACE_SECONDS, GRACE_SECONDS, Workspaces
+from daemons.hostd.workspaces import BRIEF_GRACE_SECONDS, Workspaces
 
 log = logging.getLogger(__name__)
 

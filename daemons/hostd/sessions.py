@@ -18,7 +18,7 @@ from appliance.wire.hostd import Attended, Done, Exec, Exited, Signal
 from daemons.common.notes import Notes
 from daemons.hostd import oci, runc
 from daemons.hostd.bundle import environment, first_uid
-from daemons.hostd.workspaces import Workspace
+from daemons.hostd.running import Workspace
 
 LONGEST_ARGUMENT = 128 * 1024 - 1
 """The kernel's limit."""

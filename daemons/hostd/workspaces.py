@@ -3,55 +3,38 @@
 import logging
 import os
 import signal
-import time
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import psutil
 
 from appliance import paths
 from appliance.audit.events.volumes import PrivilegedStart
-from appliance.config import Image, Limits
+from appliance.config import Limits
 from appliance.errors import Conflict, Unavailable
 from appliance.policy.settings import SETTINGS
 from appliance.wire import audit
 from appliance.wire.hostd import WorkspaceSpec
 from daemons.common.threads import KeyedLocks
 from daemons.hostd import cgroups, disks, docker, kernel, links, networks, oci, runc
-from daemons.hostd.bundle import Bundle, first_uid, read_image
+from daemons.hostd.bundle import Bundle, read_image
 from daemons.hostd.listeners import HandOver, open_broker_listeners
 from daemons.hostd.pool import Pool
-from daemons.hostd.processes import Incarnation, reap, signal_all, wait_for_exit
-from daemons.hostd.programs import run
+from daemons.hostd.processes import Incarnation, reap
 from daemons.hostd.registry_authorities import RegistryAuthorities
+from daemons.hostd.running import (
+    GRACE_SECONDS,
+    Workspace,
+    end_processes,
+    identity_of,
+    permit_sudo,
+    share_out_kernel_counts,
+)
 
 log = logging.getLogger(__name__)
 
-GRACE_SECONDS = 5
 BRIEF_GRACE_SECONDS = 1
-_SHARES_OF_KERNEL_COUNTS = 4
-
-
-@dataclass
-class Workspace:
-    spec: WorkspaceSpec
-    image: Image
-    init: Incarnation
-    paused: bool = False
-    entries: int = field(default_factory=time.monotonic_ns)
-    """Counts commands and connections, from a number that no earlier start had."""
-    unattended: set[int] = field(default_factory=set)
-
-    @property
-    def identity(self) -> dict[str, Any]:
-        return _identity(self.spec)
-
-
-def _identity(spec: WorkspaceSpec) -> dict[str, Any]:
-    return {"chain": spec.org.id, "org": spec.org.name, "workspace": spec.name, "workspace_id": spec.id}
 
 
 class Workspaces:
@@ -82,7 +65,7 @@ class Workspaces:
                 log.warning("%s was left unfinished: %s", folder.name, error)
             try:
                 self.stop(folder.name)
-            except (OSError, Unavailable):
+            except (OSError, ValueError, Unavailable):
                 log.exception("cannot clear %s away", folder.name)
 
     def renew_trust(self) -> None:
@@ -113,7 +96,7 @@ class Workspaces:
             workspace = self._running.get(spec.id)
             if workspace and workspace.init.alive() and not _must_restart(spec):
                 if workspace.spec.sudo != spec.sudo:
-                    _permit_sudo(workspace, spec.sudo)
+                    permit_sudo(workspace, spec.sudo)
                 if workspace.spec.size != spec.size:
                     self._pool.grow_volume(spec.id, Bundle(spec.id).volume, spec.size.disk_bytes)
                 Bundle(spec.id).show(spec.files, instead_of=workspace.spec.files)
@@ -137,7 +120,7 @@ class Workspaces:
         if create:
             self._pool.create_volume(spec.id, spec.size.disk_bytes)
         if spec.docker == "privileged":
-            audit.record(PrivilegedStart(**_identity(spec), owner=spec.owner))
+            audit.record(PrivilegedStart(**identity_of(spec), owner=spec.owner))
         bundle.make(spec)
         bundle.trust(self.authorities.certificate(spec.org.id))
         self._pool.mount_volume(spec.id, bundle.volume)
@@ -150,10 +133,10 @@ class Workspaces:
         pid = runc.start(spec.id, bundle.folder, container)
         workspace = Workspace(spec, image, Incarnation.of(pid))
         try:
-            _share_out_kernel_counts(pid)
+            share_out_kernel_counts(pid)
             docker.after_start(spec, pid)
             if not spec.sudo:
-                _permit_sudo(workspace, False)
+                permit_sudo(workspace, False)
             with kernel.opened(Path(f"/proc/{pid}/ns/net")) as network, networks.inside(spec.org.id):
                 links.plug_in(spec.address, network)
             self._admit_brokers(spec, pid)
@@ -189,7 +172,7 @@ class Workspaces:
                     links.unplug(spec.address)
             workspace = self._running.pop(workspace_id, None)
             if workspace and workspace.init.alive():
-                _end_processes(workspace, grace)
+                end_processes(workspace, grace)
             runc.delete(workspace_id)
             if workspace:
                 reap(workspace.init.pid)
@@ -207,59 +190,3 @@ def _must_restart(spec: WorkspaceSpec) -> bool:
     """Confinement is fixed at the start. A looser setting can wait for the next one, and a stricter cannot."""
     in_force = docker.level_in_force(Bundle(spec.id))
     return SETTINGS["docker"].stricter(in_force, spec.docker) != in_force
-
-
-def _share_out_kernel_counts(init: int) -> None:
-    """Watches and namespaces are counted against the host's root, which owns every workspace's user namespace."""
-    limits = Path("/proc/sys/user").glob("max_*")
-    script = "; ".join(f"echo {int(path.read_text()) // _SHARES_OF_KERNEL_COUNTS} >{path}" for path in limits)
-    # These files show the writer's own namespace. /proc is mounted afresh, since a container's is read-only.
-    run("unshare", "--mount-proc", "nsenter", "--user", "--target", str(init), "sh", "-ec", script)
-
-
-def _end_processes(workspace: Workspace, grace: float) -> None:
-    """The init's end takes everything with it, so the others are first given time to save their work."""
-    if grace and not workspace.paused:
-        others = set(runc.processes(workspace.spec.id)) - {workspace.init.pid}
-        signal_all(others, signal.SIGTERM)
-        # Interactive shells ignore TERM, and end on a hang-up.
-        signal_all([pid for pid in others if _leads_a_terminal(pid)], signal.SIGHUP)
-        deadline = time.monotonic() + grace
-        for pid in others:
-            wait_for_exit(pid, deadline - time.monotonic())
-    signal_all([workspace.init.pid], signal.SIGKILL)
-    if workspace.paused:
-        runc.resume(workspace.spec.id)
-    cgroups.thaw_delegated(workspace.spec.id)
-    wait_for_exit(workspace.init.pid, GRACE_SECONDS)
-
-
-def _leads_a_terminal(pid: int) -> bool:
-    with suppress(OSError):
-        return os.getsid(pid) == pid and Path(f"/proc/{pid}/fd/0").readlink().is_relative_to("/dev/pts")
-    return False
-
-
-def _permit_sudo(workspace: Workspace, permitted: bool) -> None:
-    """Takes effect on running shells too: setuid stops working, and whatever is already privileged is ended."""
-    init = workspace.init.pid
-    kernel.within_mounts(Path(f"/proc/{init}/ns/mnt"), lambda: kernel.honour_setuid(Path("/"), permitted))
-    if permitted:
-        return
-    user = first_uid(workspace.spec) + workspace.image.uid
-    # Frozen, so that nothing forks between being listed and being killed.
-    if not workspace.paused:
-        runc.pause(workspace.spec.id)
-    try:
-        others = set(runc.processes(workspace.spec.id)) - {init}
-        signal_all([pid for pid in others if _is_privileged(pid, user)], signal.SIGKILL)
-    finally:
-        if not workspace.paused:
-            runc.resume(workspace.spec.id)
-
-
-def _is_privileged(pid: int, user: int) -> bool:
-    with suppress(OSError, psutil.NoSuchProcess):
-        capable = "CapPrm:\t0000000000000000" not in Path(f"/proc/{pid}/status").read_text(errors="replace")
-        return capable or set(psutil.Process(pid).uids()) != {user}
-    return False

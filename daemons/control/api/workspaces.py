@@ -81,11 +81,17 @@ class CommandResult(BaseModel):
 
 def view(app: App, workspace: Workspace, running: dict[str, hostd.Running] | None = None) -> WorkspaceView:
     directory = app.context.directory
-    return _described(app, directory.org_of(workspace.org_id), directory.owner(workspace), workspace, running)
+    org, docker = directory.org_of(workspace.org_id), app.workspaces.admission.docker(workspace)
+    return _described(app, org, directory.owner(workspace), workspace, running, docker)
 
 
 def _described(
-    app: App, org: Org, owner: Member | None, workspace: Workspace, running: dict[str, hostd.Running] | None
+    app: App,
+    org: Org,
+    owner: Member | None,
+    workspace: Workspace,
+    running: dict[str, hostd.Running] | None,
+    docker: hostd.Docker,
 ) -> WorkspaceView:
     state, problem = workspace.state, app.workspaces.problems.get(workspace.id)
     if state == "running" and running is not None:
@@ -100,7 +106,7 @@ def _described(
         problem=problem[1] if problem else None,
         address=workspace_address(workspace.address_slot),
         image=workspace.image,
-        docker=app.workspaces.docker(workspace),
+        docker=docker,
         size=SizeView(**app.workspaces.sizes.of(workspace)._asdict()),
         created=moment(workspace.created),
     )
@@ -115,8 +121,9 @@ def _running(app: App) -> dict[str, hostd.Running] | None:
 @router.get("/{org}/workspaces")
 def list_workspaces(app: App, caller: SignedIn, org: OrgName) -> list[WorkspaceView]:
     directory, running = app.context.directory, _running(app)
+    docker = app.workspaces.admission.docker_of_many()
     return [
-        _described(app, found, members.get(workspace.owner_id or ""), workspace, running)
+        _described(app, found, members.get(workspace.owner_id or ""), workspace, running, docker(workspace))
         for found in directory.orgs(org)
         for members in [{member.id: member for member in directory.members(found)}]
         for workspace in directory.workspaces(found)
