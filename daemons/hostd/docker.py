@@ -19,7 +19,8 @@ from daemons.hostd import cgroups, kernel, oci, seccomp
 from daemons.hostd.bundle import Bundle, environment, first_uid
 
 # Not SYS_RESOURCE, with which it could raise its share of the host's watches and namespaces.
-_PRIVILEGES = [f"CAP_{name}" for name in ("IPC_LOCK", "MKNOD", "NET_ADMIN", "NET_RAW", "SYS_ADMIN", "SYS_PTRACE")]
+_FURTHER = ("IPC_LOCK", "MKNOD", "NET_ADMIN", "NET_RAW", "SYS_ADMIN", "SYS_PTRACE")
+_PRIVILEGED = [*oci.CAPABILITIES, *(f"CAP_{name}" for name in _FURTHER)]
 _NAMING = ("sethostname", "setdomainname")
 """The kernel allows these only in a namespace that the caller has made."""
 _MS_SHARED = 1 << 20
@@ -33,6 +34,8 @@ class _Shown(msgspec.Struct):
     level: Docker
     env: dict[str, str] = {}
     """For each container."""
+    capabilities: list[str] = []
+    """All that a container can have, unless it is in a user namespace of its own."""
 
 
 def _shown(bundle: Bundle) -> Path:
@@ -49,7 +52,8 @@ def before_start(container: dict[str, Any], spec: WorkspaceSpec, bundle: Bundle,
     if spec.docker == "off":
         return
     trust = {name: value for name, value in environment(spec, image).items() if value.startswith(RUNTIME_INSIDE)}
-    write_atomically(_shown(bundle), msgspec.json.encode(_Shown(spec.docker, trust)), 0o644)
+    shown = _Shown(spec.docker, trust, _PRIVILEGED if spec.docker == "privileged" else [])
+    write_atomically(_shown(bundle), msgspec.json.encode(shown), 0o644)
     # The host's own node may be closed to others, and /run takes no devices.
     devices = _devices(bundle)
     devices.mkdir()
@@ -104,5 +108,5 @@ def _give_privileges(container: dict[str, Any], storage: Path, uid: int) -> None
         if mount["type"] == "cgroup":
             mount["options"].remove("ro")
     container["mounts"].append(oci.bound("/var/lib/docker", storage))
-    capabilities = container["process"]["capabilities"]["bounding"] = [*oci.CAPABILITIES, *_PRIVILEGES]
-    container["linux"] |= {"seccomp": seccomp.profile(tuple(capabilities)), "maskedPaths": [], "readonlyPaths": []}
+    container["process"]["capabilities"]["bounding"] = _PRIVILEGED
+    container["linux"] |= {"seccomp": seccomp.profile(tuple(_PRIVILEGED)), "maskedPaths": [], "readonlyPaths": []}
