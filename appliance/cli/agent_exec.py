@@ -3,14 +3,14 @@
 import gc
 import sys
 from functools import partial
-from pathlib import Path
+from typing import Any
 
 import click
 
 from appliance.agent import signals
 from appliance.cli import agent_options as options
 from appliance.cli.agent_options import given
-from appliance.cli.common import read_text
+from appliance.cli.common import Name, org_option, read_text
 from appliance.errors import ApplianceError
 
 
@@ -60,6 +60,10 @@ def _prompt(words: tuple[str, ...]) -> str:
 @click.option("--disallowed-tools", multiple=True, metavar="A,B", help="Never offer these.")
 @click.option("--append-system-prompt", metavar="TEXT")
 @options.folder_option
+@click.option(
+    "--ws", "hosted_in", type=Name("workspace"), metavar="NAME", is_eager=True, help="Run it on the appliance, there."
+)
+@org_option
 def execute(
     words: tuple[str, ...],
     auto: bool,
@@ -77,7 +81,9 @@ def execute(
     allowed_tools: tuple[str, ...],
     disallowed_tools: tuple[str, ...],
     append_system_prompt: str | None,
-    folder: Path,
+    folder: Any,
+    hosted_in: str | None,
+    org: str | None,
 ) -> None:
     """Run one task. Plain, it answers once with no tools. A PROMPT of - reads standard input.
 
@@ -88,6 +94,10 @@ def execute(
         raise click.UsageError("give --continue or --resume, not both")
     if as_json and output_format != "text":
         raise click.UsageError("give --json or --output-format stream-json, not both")
+    if org and not hosted_in:
+        raise click.UsageError("--org needs --ws; without it the task would run on this computer")
+    if allow_sandbox_elevation and hosted_in:
+        raise click.UsageError("with --ws the workspace is the sandbox, and nothing runs outside it")
     # Imports make many objects and no garbage, so the collector is kept from them, at the end too.
     gc.disable()
     signals.catch()
@@ -111,7 +121,7 @@ def execute(
         turn=given(
             mode="plan" if plan else "agent" if auto else None,
             permission_posture="full_access" if auto else None,
-            sandbox_mode=sandbox or ("workspace-write" if auto else None),
+            sandbox_mode=sandbox or ("workspace-write" if auto and not hosted_in else None),
             allowed_tools=_names(allowed_tools),
             disallowed_tools=_names(disallowed_tools),
             max_turns=max_turns,
@@ -122,6 +132,11 @@ def execute(
         resume=resume,
         latest=latest,
     )
+    if hosted_in:
+        from appliance.cli.agent_remote import Hosted
+
+        report = kind(True, f"--ws {hosted_in} " + (f"--org {org} " if org else ""))
+        sys.exit(asyncio.run(headless.report_on(partial(Hosted(hosted_in, org, folder).run, job), report)))
     run = partial(headless.run_here, job, options.this_computer(folder, sandbox, allow_sandbox_elevation))
     status = asyncio.run(headless.report_on(run, kind(job.saved)))
     gc.freeze()

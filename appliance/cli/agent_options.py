@@ -22,12 +22,21 @@ posture_option = click.option(
     type=click.Choice(["ask", "auto_review", "full_access"], case_sensitive=False),
     help="When to ask. Default: as configured.",
 )
+
+
+def _folder(context: click.Context, parameter: click.Parameter, text: str | None) -> object:
+    """With --ws it is a folder there, which only the appliance can check."""
+    if context.params.get("hosted_in"):
+        return text
+    return click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)(text or ".", parameter, context)
+
+
 folder_option = click.option(
     "--workspace",
     "-C",
     "folder",
-    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
-    default=".",
+    metavar="DIRECTORY",
+    callback=_folder,
     help="The folder to work in. Default: this one.",
 )
 continue_option = click.option(

@@ -39,7 +39,7 @@ def list_requests(decided: bool, org: str | None, as_json: bool) -> None:
 @org_option
 @json_option
 def show(request_id: str, org: str | None, as_json: bool) -> None:
-    """Show a request, and for a push the gate's findings and the diff."""
+    """Show a request, with a push's findings and diff, or an agent's command or diff."""
     shown = call("GET", in_org(org, "approvals", request_id))
     if as_json:
         print_json(shown)
@@ -72,6 +72,6 @@ def allow(request_id: str, scope: str, duration: str | None, port: int | None, o
 @id_argument
 @org_option
 def deny(request_id: str, org: str | None) -> None:
-    """Deny a request. The workspace cannot make it again for a day."""
+    """Deny a request. Unless it is an agent's, the workspace cannot make it again for a day."""
     call("POST", in_org(org, "approvals", request_id, "deny"))
     say(f"Denied {request_id}.")

@@ -40,6 +40,7 @@ def _rows(commit: str, push: Push) -> list[tuple[str, str]]:
         (kind, f"{name} ({push.workspace.id})"),
         ("refs", ", ".join(ref.name + ("" if ref.new else " (deleted)") for ref in push.refs) or "in the record"),
         ("models", "not known" if push.models is None else f"{', '.join(push.models) or 'none'} {since}"),
+        ("threads", "not known" if push.threads is None else ", ".join(push.threads) or "none"),
         ("gate", gate.verdict + (f" by {gate.approver}" if gate.approver else "") + (f" ({checks})" if checks else "")),
         ("policy", push.policy_version),
         ("record", f"line {push.record.seq} of {push.record.chain}"),

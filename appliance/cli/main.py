@@ -15,6 +15,7 @@ COMMANDS = {
     "agent": ("agent", "agent", "A coding agent, which needs no appliance."),
     "approvals": ("approvals", "approvals", "Decide what workspaces have asked for."),
     "audit": ("audit", "audit", "Read, export and verify the record."),
+    "chat": ("chat", "chat", "List, export and delete hosted chats."),
     "computer": ("computer", "computer", "List, enrol and revoke members' own computers."),
     "credential": ("credential", "credential", "Store secrets that workspaces never see."),
     "dotfiles": ("template", "dotfiles", "Have your own settings in each new workspace."),

@@ -23,7 +23,9 @@ def refusal(status: int, content: bytes, to: SignIn | None) -> ApplianceError:
         return Unavailable(f"{where} answered with a redirect, which is never followed; use the console's own address")
     try:
         answer = json.loads(content)
-        message = inert(answer["error"])[:LONGEST_MESSAGE]
+        # The Runtime API's errors are objects.
+        said = answer["error"]["message"] if isinstance(answer["error"], dict) else answer["error"]
+        message = inert(said)[:LONGEST_MESSAGE]
     except (ValueError, LookupError, TypeError, RecursionError):
         said = "" if content.lstrip().startswith(b"<") else inert(content[:200].decode(errors="replace").strip())
         return error_for(status, f"{where} answered with status {status}" + (f": {said}" if said else ""))

@@ -60,6 +60,8 @@ class Push(msgspec.Struct, kw_only=True, rename="camel"):
     models: list[str] | None
     """None if the model proxy could not say."""
     models_since: datetime | None
+    threads: list[str] | None = None
+    """Of hosted chat, that may have changed the workspace in the same time. None if the chat daemon could not say."""
     gate: Verdict
     policy_version: str
     record: Place

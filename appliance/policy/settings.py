@@ -146,6 +146,7 @@ SETTINGS = {
         Limit("quota.disk_gb", (NO_LIMIT, "500"), NO_LIMIT),
         Limit("quota.snapshots", (NO_LIMIT, "20"), "20"),
         Limit("quota.images_gb", (NO_LIMIT, "50"), "50"),
+        Selection("chat.readers", ("admin", "auditor"), NOTHING),
         Setting("gate.enabled", ("false", "true"), "false"),
         Setting("gate.secrets", GATE_ACTIONS, "block"),
         Setting("gate.branches", GATE_ACTIONS, "hold"),

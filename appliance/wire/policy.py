@@ -6,7 +6,7 @@ from appliance.policy.egress import Subject
 from appliance.wire.codec import Message
 
 BROKERS = ("git", "model")
-ENFORCERS = ("dns", "egress", *BROKERS, "packages", "frontdoor")
+ENFORCERS = ("dns", "egress", *BROKERS, "packages", "frontdoor", "chat")
 CONFIRM_SECONDS = 5
 TRUST_SECONDS = 60
 """A daemon refuses everything once its copy has gone this long unconfirmed."""

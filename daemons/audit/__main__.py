@@ -33,8 +33,12 @@ SOURCES = {
         of_types("workspace.", "firewall.", "identity.credential.", "identity.audit.", "audit.lost", "audit.key"),
     ),
     "audit": ("audit", of_types("audit.retention")),
-    "control": ("control", of_types("identity.", "workspace.", "policy.", "approval.", "computer.", "egress.refuse")),
+    "control": (
+        "control",
+        of_types("identity.", "workspace.", "policy.", "approval.", "computer.", "egress.refuse", "agent.history"),
+    ),
     "attach": ("attach", of_types("attach.", "audit.lost")),
+    "chat": ("chat", of_types("agent.turn", "agent.tool", "agent.approval", "agent.elevation", "audit.lost")),
     "dns": ("dns", of_types("dns.", "audit.lost")),
     "egress": ("egress", of_types("egress.", "approval.announce", "audit.lost")),
     "git": ("git", of_types("git.", "audit.lost")),

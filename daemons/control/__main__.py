@@ -60,6 +60,7 @@ def assemble() -> Services:
     serve(listen(paths.POLICY_SOCKET, 0o666), subscribe)
     serve(listen(paths.CHECKS_SOCKET, 0o666), services.push_checks.serve)
     serve(listen(paths.ADMISSIONS_SOCKET, 0o666), services.desk.serve)
+    serve(listen(paths.CHAT_TERMS_SOCKET, 0o666), services.chats.serve)
     repeat(services.push_checks.remove_throwaways, RECONCILE_SECONDS, services.push_checks.finished)
     repeat(context.publisher.confirm, CONFIRM_SECONDS)
     repeat(context.journal.flush, RECONCILE_SECONDS, context.journal.wake)

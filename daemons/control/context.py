@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from appliance.config import HostConfig
-from appliance.wire import hostd
+from appliance.wire import chat, hostd
 from appliance.wire.audit import Append
 from daemons.control.directory import Directory
 from daemons.control.git.policy import GitPolicies
@@ -29,6 +29,7 @@ class Context:
         self.config = config
         self.store = store
         self.ask_hostd = ask_hostd
+        self.ask_chat: Callable[..., Any] = chat.CHAT.ask
         self.directory = Directory(store)
         self.accounts = Accounts(store, self.directory)
         self.journal = Journal(store, ask_audit)

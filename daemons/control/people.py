@@ -18,7 +18,7 @@ from appliance.audit.events import (
 from appliance.errors import Conflict, Forbidden, NotFound
 from appliance.names import new_id, parse_email, parse_name
 from appliance.policy.risks import RISKS
-from appliance.wire import hostd
+from appliance.wire import chat, hostd
 from daemons.control.context import Context
 from daemons.control.directory import Actor, Member, Org, Workspace
 from daemons.control.identity.sessions import Sessions
@@ -80,7 +80,8 @@ class People:
             events = [
                 OrgRemoved(**org.by(actor.name) | {"chain": chain}, org_id=org.id) for chain in (PLATFORM_CHAIN, org.id)
             ]
-            # Credentials first: once the row is gone, nothing would come back for them.
+            # Credentials and chats first: once the row is gone, nothing would come back for them.
+            self._context.ask_chat(chat.Erase(org.id), hostd.Done)
             for name in credentials:
                 self._context.tell_hostd(hostd.RemoveCredential(org.id, name))
             with self._context.journal.change(events, waits=False):

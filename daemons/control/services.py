@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from appliance.errors import ApplianceError
 from appliance.wire import hostd
+from daemons.control.chat.access import Access
 from daemons.control.computers.admitting import Admitting
 from daemons.control.computers.register import Register
 from daemons.control.context import Context
@@ -64,6 +65,7 @@ class Services:
         self.grants = Grants(context, self.git_hosts)
         self.push_checks = PushChecks(context, self.inbox, self.workspaces)
         self.images = Images(context, self.workspaces, self.snapshots, self.refusals)
+        self.chats = Access(context)
         self.record = Record(context)
         self.telemetry = Telemetry(context)
         self.inventory_problem: str | None = "not applied yet"

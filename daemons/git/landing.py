@@ -19,6 +19,7 @@ from appliance.git.protocol import ZERO, Report, Update
 from appliance.git.quarantine import Quarantine
 from appliance.text import inert
 from appliance.wire import audit, hostd
+from appliance.wire.chat import CHAT, ListThreads, Threads
 from appliance.wire.model import MODEL, ListModelsUsed, ModelsUsed
 from daemons.git import checks, lfs
 from daemons.git.client import Client
@@ -120,6 +121,9 @@ class Landing:
         since, models = self._broker.storage.last_push(subject.workspace_id), None
         with suppress(Unavailable):
             models = MODEL.ask(ListModelsUsed(event.chain, subject.workspace_id, since or 0), ModelsUsed, 5).models
+        threads = None
+        with suppress(Unavailable):
+            threads = CHAT.ask(ListThreads(event.chain, subject.workspace_id, since or 0), Threads, 5).ids
         push = label.Push(
             push=event.push,
             time=event.time,
@@ -130,6 +134,7 @@ class Landing:
             commit_count=len(quarantine.commits),
             models=models,
             models_since=datetime.fromtimestamp(since, UTC) if since else None,
+            threads=threads,
             gate=verdict,
             policy_version=event.policy,
             record=place,

@@ -19,7 +19,7 @@ from daemons.hostd.iptc_mends import Match, Target, read_options_as_installed
 from daemons.hostd.netfilter import BRIDGE, HAS_IPV6, LOG_GROUP, LOGGED_PER_SECOND, SPOOFED, UNROUTED
 
 HOST_CHAIN = "APPLIANCE-OUT"
-STAY_AT_HOME = ("attach", "control", "audit", "dns")
+STAY_AT_HOME = ("attach", "chat", "control", "audit", "dns")
 _CLOSED_PORT = 9
 
 # Classic BPF that matches unless the IPv4 source equals the last four bytes of the source MAC. The bridge pins

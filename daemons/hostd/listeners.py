@@ -1,6 +1,7 @@
 """The gateways' and brokers' listening sockets. hostd keeps each one, so connections queue while a daemon restarts."""
 
 import ctypes
+import os
 import socket
 import struct
 import threading
@@ -8,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from appliance.addresses import BROKER_ADDRESS, DNS_PORT, GATEWAY, GIT_PORT, MODEL_PORT, PROXY_PORT, TRANSPARENT_PORT
-from appliance.paths import GH_SOCKET_NAME
+from appliance.paths import CHAT_MODEL_SOCKETS, GH_SOCKET_NAME
 from appliance.wire.codec import Channel
 from appliance.wire.hostd import Listeners
-from daemons.common.process import listen
+from daemons.common.process import listen, uid_of
 
 DNS_QUEUES = 16
 """A workspace that floods the filter overflows only the queue that its address selects."""
@@ -55,6 +56,15 @@ def open_broker_listeners(runtime: Path) -> Opened:
         with suppress(OSError):
             opened.append((name, _open(socket.SOCK_STREAM, BROKER_ADDRESS, port)))
     return opened
+
+
+def open_chat_listener(workspace_id: str) -> Opened:
+    """The model proxy takes it for the workspace's own. It is on the host, so that the workspace cannot stand in."""
+    CHAT_MODEL_SOCKETS.mkdir(exist_ok=True)
+    CHAT_MODEL_SOCKETS.chmod(0o711)
+    listener = listen(CHAT_MODEL_SOCKETS / workspace_id, 0o600)
+    os.chown(CHAT_MODEL_SOCKETS / workspace_id, uid_of("chat"), -1)
+    return [("model", listener)]
 
 
 def _open(kind: socket.SocketKind, address: str, port: int) -> socket.socket:

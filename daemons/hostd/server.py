@@ -53,6 +53,7 @@ PERMITTED: dict[str | None, set[type[Message]]] = {
         wire.KillDaemon, wire.ListDrops, wire.StageApp, wire.RemoveApp, wire.Dial, wire.Gauge, wire.ReadAuthority,
     },
     "attach": {wire.Exec, wire.Dial, wire.ReadHostKey, wire.SignKeyExchange},
+    "chat": {wire.Exec},
     "audit": {wire.SignCheckpoint},
     "forward": {wire.ReadCredential},
     "dns": {wire.WatchListeners},

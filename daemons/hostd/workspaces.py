@@ -19,7 +19,7 @@ from appliance.wire.hostd import WorkspaceSpec
 from daemons.common.threads import KeyedLocks
 from daemons.hostd import cgroups, disks, docker, kernel, links, networks, oci, runc
 from daemons.hostd.bundle import Bundle, read_image
-from daemons.hostd.listeners import HandOver, open_broker_listeners
+from daemons.hostd.listeners import HandOver, open_broker_listeners, open_chat_listener
 from daemons.hostd.pool import Pool
 from daemons.hostd.processes import Incarnation, reap
 from daemons.hostd.registry_authorities import RegistryAuthorities
@@ -157,7 +157,7 @@ class Workspaces:
     def _admit_brokers(self, spec: WorkspaceSpec, init: int) -> None:
         with kernel.opened(Path(f"/proc/{init}/ns/net")) as network, kernel.within_network(network):
             listeners = open_broker_listeners(Bundle(spec.id).runtime)
-        self.hand_over.replace(spec.id, listeners)
+        self.hand_over.replace(spec.id, listeners + open_chat_listener(spec.id))
 
     def stop(self, workspace_id: str, grace: float = GRACE_SECONDS) -> None:
         bundle = Bundle(workspace_id)
@@ -166,6 +166,7 @@ class Workspaces:
                 return
             bundle.init_file.unlink(missing_ok=True)
             self.hand_over.replace(workspace_id, [])
+            (paths.CHAT_MODEL_SOCKETS / workspace_id).unlink(missing_ok=True)
             spec = bundle.saved_spec()
             if spec and networks.exists(spec.org.id):
                 with networks.inside(spec.org.id):

@@ -77,7 +77,7 @@ class Connection:
         self._request = _Request()
         self._deaf = self._closing = False
         self._deadline = guest.office.monotonic() + (LINGER_SECONDS if crowding else IDLE_SECONDS)
-        if not guest.subject.computer:
+        if connection.family != socket.AF_UNIX:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.endpoint.when_readable(self._read)
 

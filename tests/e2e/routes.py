@@ -22,7 +22,7 @@ EVERYONE = PEOPLE | READING | ATTACHING | {"nobody"}
 TARGET = "target@routes.test"
 IN_PATHS = {
     "name": "mine", "email": TARGET, "port": 3000, "right": "operator", "key": "gate.force", "host": "ghe.lab.test",
-    "via": "none", "label": "mark", "computer": "none", "edition": "any", "file": "console.css",
+    "route": "threads", "via": "none", "label": "mark", "computer": "none", "edition": "any", "file": "console.css",
 }  # fmt: skip
 O, W = "/v1/orgs/{org}", "/v1/orgs/{org}/workspaces/{name}"  # noqa: E741
 C = "/v1/computers/{computer}"
@@ -112,6 +112,12 @@ API = {
     f"GET {W}/files": Case(OWNER, query="path=.profile"),
     f"PUT {W}/ports/{{port}}/shared": Case(OWNER),
     f"DELETE {W}/ports/{{port}}/shared": Case(ADMINS | OWNER),
+    # Chat. What is said there is private, so the others are refused whatever their role.
+    f"GET {W}/agent/v1/{{route}}": Case(OWNER),
+    f"POST {W}/agent/v1/{{route}}": Case(OWNER, {"mode": "none"}, status=400),
+    **_each(OWNER, f"PATCH {W}/agent/v1/{{route}}", f"DELETE {W}/agent/v1/{{route}}", status=405),
+    f"GET {O}/chats": Case(ORG | READING),
+    **_each(OWNER, f"GET {O}/chats/{{name}}/export", f"DELETE {O}/chats/{{name}}"),
     # Computers, which are off. A computer's own routes go by its key, whoever is signed in.
     f"GET {O}/computers": Case(ORG | READING),
     f"POST {O}/computers/codes": Case(ADMINS | OWNER, {"member": "owner@routes.test"}, status=403),
@@ -199,6 +205,8 @@ PAGES = {
     f"GET {P}/images/jobs/{{job_id}}": Case(ADMINS | OWNER | READING),
     f"GET {P}/audit": Case(OVERSEERS),
     f"GET {P}/usage/telemetry": Case(OVERSEERS | READING),
+    f"GET {P}/chats": Case(ORG | READING),
+    f"GET {P}/workspaces/{{name}}/chat": Case(OWNER),
     f"GET {P}/computers": Case(ORG | READING),
     f"GET {P}/packages": Case(OVERSEERS, query="package=six"),
     f"GET {P}/policy/packages": Case(ORG | READING),

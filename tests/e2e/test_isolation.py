@@ -10,7 +10,7 @@ from appliance.addresses import GATEWAY, PROXY_PORT, WORKSPACE_RANGE
 from tests.e2e.driving import Org, Workspace, eventually, supervise
 
 PORT = 7007
-DAEMONS = ("attach", "control", "dns", "egress", "git", "model", "packages", "audit", "hostd")
+DAEMONS = ("attach", "chat", "control", "dns", "egress", "git", "model", "packages", "audit", "hostd")
 
 # Prints which of the addresses greet it on PORT, over TCP or UDP.
 PROBE = f"""
@@ -229,6 +229,7 @@ except ApplianceError as error:
         ("appliance-attach", "SignKeyExchange(bytes(32))", "Signature"),
         ("appliance-attach", "ReadCredential(ORG, 'proxy')", "refused"),
         ("appliance-control", "SignKeyExchange(bytes(32))", "refused"),
+        ("appliance-chat", "ReadCredential(ORG, 'anthropic')", "refused"),
         ("nobody", "Survey()", "refused"),
         ("appliance-egress", "ReadCredential(ORG, 'proxy')", "Secret"),
         ("appliance-egress", "ReadCredential(ORG, 'anthropic')", "refused"),
@@ -269,6 +270,7 @@ def test_only_the_proxys_and_the_brokers_users_can_connect_out(lab):
 
     assert {daemon: reaches(daemon) for daemon in DAEMONS[:-1]} == {
         "attach": False,
+        "chat": False,
         "control": False,
         "dns": False,
         "egress": True,

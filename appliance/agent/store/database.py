@@ -38,7 +38,8 @@ class Database:
             if not self.value("PRAGMA user_version"):
                 schema = Path(__file__).with_name("schema.sql").read_text()
                 self._db.executescript(
-                    f"PRAGMA journal_mode = WAL; BEGIN; {schema} PRAGMA user_version = {FORMAT}; COMMIT"
+                    "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;"
+                    f" BEGIN; {schema} PRAGMA user_version = {FORMAT}; COMMIT"
                 )
 
     @contextmanager

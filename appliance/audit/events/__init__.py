@@ -242,6 +242,8 @@ SYNCED_BEFORE_REPLY = of_types(
     "identity.",
     "policy.",
     "approval.",
+    "agent.approval",
+    "agent.history",
     "workspace.remove",
     "workspace.purge",
     "workspace.discard",

@@ -5,6 +5,22 @@ from typing import Literal
 from appliance.audit.events.base import Event
 
 
+class AgentTurn(Event, kw_only=True, tag="agent.turn"):
+    """A hosted turn is about to start, for a sign-in or token. It ends when that does."""
+
+    thread: str
+    turn: str
+    session: str | None
+
+
+class AgentHistory(Event, kw_only=True, tag="agent.history"):
+    """A member's hosted chats are about to be `read` by someone else, or are given for `export` or to `delete`."""
+
+    action: Literal["read", "export", "delete"]
+    member: str | None
+    thread: str | None
+
+
 class AgentTool(Event, kw_only=True, tag="agent.tool"):
     """A tool call was decided, before it ran: `ran`, `refused`, `declined` or `unanswered`."""
 
@@ -61,4 +77,4 @@ class AgentCredential(Event, kw_only=True, tag="agent.credential"):
     provider: str
 
 
-AgentEvent = AgentTool | AgentApproval | AgentElevation | AgentEnvironment | AgentCredential
+AgentEvent = AgentTurn | AgentHistory | AgentTool | AgentApproval | AgentElevation | AgentEnvironment | AgentCredential

@@ -18,6 +18,7 @@ from daemons.control.api import (
     activity,
     approvals,
     attach,
+    chat,
     client,
     computers,
     credentials,
@@ -69,6 +70,7 @@ ROUTERS: list[tuple[str, APIRouter]] = [
     ("/v1/orgs", images.router),
     ("/v1/orgs", jobs.router),
     ("/v1/orgs", templates.router),
+    ("/v1/orgs", chat.router),
     ("/v1/orgs", people.router),
     ("/v1/orgs", credentials.router),
     ("/v1/orgs", policy.router),
@@ -116,6 +118,9 @@ async def _explain(request: Request, error: Exception) -> Response:
     if not request.scope["path"].startswith("/v1/"):
         return await run_in_threadpool(error_page, request, status, message)
     body = {"error": message.encode(errors="backslashreplace").decode(), **getattr(error, "details", {})}
+    if chat.RUNTIME.match(request.scope["path"]):
+        status = 400 if status == 422 else status
+        body = {"error": {"message": body["error"], "status": status}}
     return JSONResponse(body, status, getattr(error, "headers", None))
 
 

@@ -7,7 +7,10 @@ from pydantic import BaseModel, Field
 
 from appliance.durations import parse_duration
 from appliance.errors import Forbidden, Invalid
-from daemons.control.api.common import Admin, App, Body, OrgName, SignedIn, moment
+from appliance.policy.roles import Need
+from appliance.wire.chat import Waiting
+from daemons.control.api.common import App, Body, OrgName, SignedIn, moment
+from daemons.control.chat import waiting
 from daemons.control.git import checks
 from daemons.control.identity.accounts import Caller
 from daemons.control.inbox import Request
@@ -36,11 +39,11 @@ class RequestView(BaseModel):
     state: str
     created: datetime
     decided_by: str | None
-    own: bool = Field(description="Whether it is the caller's, who then cannot allow it.")
+    own: bool = Field(description="Whether it is the caller's, who then cannot allow it, unless it is an agent's.")
 
 
 class RequestDetail(RequestView):
-    detail: str | None = Field(description="For a push that has not landed: the gate's findings, and its diff.")
+    detail: str | None = Field(description="For a push that has not landed, or an agent's call: why, and what.")
 
 
 def view_of(app: App, caller: Caller, request: Request) -> RequestView:
@@ -61,7 +64,20 @@ def view_of(app: App, caller: Caller, request: Request) -> RequestView:
 def visible_requests(app: App, caller: Caller, org: str, decided: bool = False) -> list[Request]:
     orgs = app.context.directory.orgs(org)
     requests = (request for found in orgs for request in app.inbox.requests(found, only_pending=not decided))
-    return [request for request in requests if caller.oversees or request.requester_id == caller.member_id]
+    stored = [request for request in requests if caller.oversees or request.requester_id == caller.member_id]
+    return sorted(stored + waiting.requests(app.chats, caller, orgs), key=lambda request: request.created)
+
+
+def _waiting(app: App, caller: Caller, org: str, request_id: str) -> Waiting | None:
+    """The agent's request with that id, if it is one of those."""
+    if not request_id.startswith(waiting.PREFIX):
+        return None
+    return waiting.find(app.chats, caller, app.context.directory.orgs(org), request_id)
+
+
+def _require_no_terms(body: Grant, what: str) -> None:
+    if (body.scope, body.duration, body.port) != ("workspace", None, None):
+        raise Invalid(f"an approval is for that one {what}: it takes no scope, length of time or port")
 
 
 @router.get("/{org}/approvals")
@@ -72,6 +88,8 @@ def list_requests(app: App, caller: SignedIn, org: OrgName, decided: bool = Fals
 
 @router.get("/{org}/approvals/{request_id}")
 def show_request(app: App, caller: SignedIn, org: OrgName, request_id: str) -> RequestDetail:
+    if call := _waiting(app, caller, org, request_id):
+        return RequestDetail(**view_of(app, caller, waiting.as_request(call)).model_dump(), detail=call.detail)
     request = app.inbox.get(app.context.directory.orgs(org), request_id)
     view = view_of(app, caller, request)
     if not (view.own or caller.oversees):
@@ -82,11 +100,16 @@ def show_request(app: App, caller: SignedIn, org: OrgName, request_id: str) -> R
 
 
 @router.post("/{org}/approvals/{request_id}/allow")
-def allow_request(app: App, caller: Admin, org: OrgName, request_id: str, body: Grant) -> Granted:
+def allow_request(app: App, caller: SignedIn, org: OrgName, request_id: str, body: Grant) -> Granted:
+    """An agent's request is its workspace's owner's to decide, and any other is an admin's."""
+    if call := _waiting(app, caller, org, request_id):
+        _require_no_terms(body, "call")
+        waiting.decide(app.chats, caller, call, "allow")
+        return Granted(rule=call.summary)
+    caller.standing.require(Need.ADMINISTER, changes=True)
     request = app.inbox.get(app.context.directory.orgs(org), request_id)
     if request.kind == checks.KIND:
-        if (body.scope, body.duration, body.port) != ("workspace", None, None):
-            raise Invalid("an approval is for that one push: it takes no scope, length of time or port")
+        _require_no_terms(body, "push")
         app.inbox.close(caller, request, "allowed")
         return Granted(rule=request.summary)
     seconds = None if body.duration is None else parse_duration(body.duration)
@@ -94,6 +117,10 @@ def allow_request(app: App, caller: Admin, org: OrgName, request_id: str, body: 
 
 
 @router.post("/{org}/approvals/{request_id}/deny", status_code=204)
-def deny_request(app: App, caller: Admin, org: OrgName, request_id: str) -> None:
+def deny_request(app: App, caller: SignedIn, org: OrgName, request_id: str) -> None:
+    if call := _waiting(app, caller, org, request_id):
+        waiting.decide(app.chats, caller, call, "deny")
+        return
+    caller.standing.require(Need.ADMINISTER, changes=True)
     app.inbox.close(caller, app.inbox.get(app.context.directory.orgs(org), request_id), "denied")
     app.context.journal.settle()

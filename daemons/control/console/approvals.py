@@ -2,9 +2,10 @@
 
 from fastapi import APIRouter, Response
 
-from appliance.approvals import omissions
+from appliance.approvals import CUT_SHORT, omissions
 from daemons.control.api import approvals
 from daemons.control.api.common import OrgName, SignedIn
+from daemons.control.chat import waiting
 from daemons.control.console.pages import Page
 
 router = APIRouter(include_in_schema=False)
@@ -22,4 +23,6 @@ def inbox(page: Page, caller: SignedIn, org: OrgName, decided: bool = False) -> 
 @router.get("/orgs/{org}/approvals/{request_id}")
 def request(page: Page, caller: SignedIn, org: OrgName, request_id: str) -> Response:
     found = approvals.show_request(page.app, caller, org, request_id)
+    if found.kind == waiting.KIND:
+        return page.show("agent_approval", found.org, request=found, omitted=(found.detail or "").endswith(CUT_SHORT))
     return page.show("approval", found.org, request=found, omitted=omissions(found.detail or ""))

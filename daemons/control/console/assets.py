@@ -7,12 +7,14 @@ from pathlib import Path
 from fastapi import APIRouter, Response
 
 from appliance import paths
+from appliance.agent.web.page import STATIC as CHAT_CLIENT
 from appliance.errors import NotFound
 from daemons.control.api.common import Anyone
 
 router = APIRouter(include_in_schema=False)
 
-_FOLDERS = (Path(__file__).with_name("static"), paths.ASSETS / "xterm")
+# Where a name is in two, the later one has it.
+_FOLDERS = (CHAT_CLIENT, Path(__file__).with_name("static"), paths.ASSETS / "xterm")
 _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 

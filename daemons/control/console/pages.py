@@ -35,6 +35,10 @@ POLICY = {
 }
 
 
+def security_policy(changes: Mapping[str, str] | None = None) -> str:
+    return "; ".join(f"{name} {sources}" for name, sources in {**POLICY, **(changes or {})}.items())
+
+
 @cache
 def templates() -> "Environment":
     """Loaded by the first page, which keeps it out of control's start."""
@@ -106,9 +110,8 @@ class Visit:
             "me": self.arrival.caller,
             "can": {need.name.lower(): self.can(need) for need in Need},
         }
-        policy = "; ".join(f"{name} {sources}" for name, sources in {**POLICY, **(csp or {})}.items())
         html = templates().get_template(f"{template}.html").render(common | values)
-        return HTMLResponse(html, status, {"content-security-policy": policy})
+        return HTMLResponse(html, status, {"content-security-policy": security_policy(csp)})
 
     def show(
         self, template: str, org: str | None = None, csp: Mapping[str, str] | None = None, /, **values: Any

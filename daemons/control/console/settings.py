@@ -23,6 +23,7 @@ _WORDS = {
     "quota.disk_gb": ("Disk", "In GB, of all workspaces' disks together, or `none`."),
     "quota.snapshots": ("Snapshots", "For each workspace, besides the automatic ones."),
     "quota.images_gb": ("Images", "In GB, of all the organisation's images together, or `none`."),
+    "chat.readers": ("Who reads chats", "Besides their owner: `none`, `admin`, `auditor` or `all`. It is recorded."),
     "gate.enabled": ("Validation gate", "Judges every push before it reaches the git host."),
     "gate.secrets": ("Secrets", "A commit holds something that looks like a credential."),
     "gate.branches": ("Protected branches", "A push changes a protected branch."),

@@ -35,6 +35,8 @@ OF_THE_ORGANISATION = {
     "workspaces?q=w94": "w949",
     "workspaces/running0": "Recent refusals",
     "workspaces/running0/terminal": "xterm.js",
+    "workspaces/running0/chat": "chat.js",
+    "chats": "Chats",
     "approvals": "of 950",
     "boundary": "50 of 1,000 running",
     "usage": "h0.allowed.test",

@@ -5,7 +5,7 @@ from statistics import median
 from tests.bench.measuring import Result, alternate, stopwatch
 from tests.e2e.driving import daemon_pid
 
-DAEMONS = ("hostd", "control", "audit", "dns", "egress", "git", "model", "attach")
+DAEMONS = ("hostd", "control", "audit", "dns", "egress", "git", "model", "attach", "chat")
 BUDGET_MILLISECONDS = 3000
 
 

@@ -38,6 +38,7 @@ class Host:
         )
         self.context.publisher.wait = lambda *_, **__: []
         self.context.journal.settle = lambda: None
+        self.context.ask_chat = lambda _, expected, *__, **___: hostd.Done() if expected is hostd.Done else expected([])
         self.app = Services(self.context)
         self.app.people.apply_inventory()
         self.org = self.context.directory.org("acme")

@@ -8,11 +8,16 @@ They answer `pong`, unless words of the form `lab:NAME` or `lab:NAME=NUMBER` any
     pause                               wait so many seconds before each word
     cut                                 hang up after the first word
     status                              answer with this error, which quotes the key
+    stamp                               say each word as the time at which it is sent, by the monotonic clock
+
+A user's message that ends in `lab:calls` and a JSON list of `[TOOL, INPUT]` has it make those calls, one in each reply,
+and then answer as above. That is for Anthropic's streams.
 """
 
 import json
 import re
 import select
+import time
 from urllib.parse import urlsplit
 
 from tests.lab.outside.services.models import anthropic, gemini, openai
@@ -88,6 +93,8 @@ def _send_stream(handler, script, events):
         event = (
             f"event: {name}\n" if name else ""
         ) + f"data: {data if isinstance(data, str) else json.dumps(data)}\n\n"
+        if is_word and script.says("stamp"):
+            event = event.replace("pong", f"@{time.monotonic():.6f};")
         handler.wfile.write(b"%x\r\n%s\r\n" % (len(event), event.encode()))
         if is_word and script.says("cut"):
             handler.close_connection = True

@@ -21,8 +21,9 @@ def messages(script):
         "cache_creation_input_tokens": 0,
     }
     final = {"output_tokens": script.output, "output_tokens_details": {"thinking_tokens": script.reasoning}}
-    if shell := next((name for name in ("Bash", "bash") if script.calls(name, "tool_result")), None):
-        block = {"type": "tool_use", "id": "toolu_lab", "name": shell, "input": {"command": COMMAND}}
+    shell = next((name for name in ("Bash", "bash") if script.calls(name, "tool_result")), None)
+    if call := ("toolu_lab", shell, {"command": COMMAND}) if shell else script.next_call:
+        block = {"type": "tool_use", **dict(zip(("id", "name", "input"), call, strict=True))}
         empty, stop = {"input": {}}, "tool_use"
         deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
     else:

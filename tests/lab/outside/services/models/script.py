@@ -25,6 +25,18 @@ class Script:
         return self.says("tool") and f'"name": "{tool}"' in self.text and f'"{result_mark}"' not in self.text
 
     @property
+    def next_call(self):
+        """The first of the latest scripted calls that has not been made, as its id, tool and input."""
+        waiting, made = [], 0
+        for message in self.request.get("messages", []) if self.says("calls") else []:
+            for block in message["content"]:
+                if block["type"] == "tool_use":
+                    waiting, made = waiting[1:], made + 1
+                elif message["role"] == "user" and block["type"] == "text":
+                    waiting = json.loads(block["text"].partition("lab:calls")[2] or "[]")
+        return (f"toolu_lab{made}", *waiting[0]) if waiting else None
+
+    @property
     def words(self):
         if printed := re.search(r"tool-said-\d+", self.text):
             return [f"pong {printed[0]}"]

@@ -1,0 +1,1 @@
+"""Acting inside a workspace. Nothing that comes back from there is trusted, and all of it is bounded."""

@@ -1,0 +1,1 @@
+"""Hosted chat, as control knows it: who may use it, and passing their requests on."""
