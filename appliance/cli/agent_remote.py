@@ -31,7 +31,9 @@ class Hosted:
         every = "true" if prefix is not None else "false"
         threads = call("GET", self._path("threads", limit="1000", include_archived=every))
         found: list[dict[str, Any]] = [
-            each for each in threads if each["id"].startswith((prefix or "").strip().lower())
+            each
+            for each in threads
+            if (each["latest_turn_id"] if prefix is None else each["id"].startswith(prefix.strip().lower()))
         ]
         if not found:
             raise NotFound(f"{self.workspace} has no thread {'to continue' if prefix is None else repr(prefix)}")
