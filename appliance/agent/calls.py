@@ -4,7 +4,9 @@ from appliance.agent.conversation import ToolUse
 from appliance.agent.journal import Journal
 from appliance.agent.permissions.occasion import Outcome
 from appliance.agent.permissions.pipeline import Pipeline
+from appliance.agent.permissions.verdicts import Ground, Refusal
 from appliance.agent.records import Item, ItemKind
+from appliance.agent.secrets import MASK
 from appliance.agent.tools.base import Action, Tool
 
 STREAMED_CHARACTERS = 1 << 16
@@ -52,6 +54,9 @@ class Call:
             command=action.command,
             diff=action.diff,
         )
+        if action.diff and self._journal.secrets.lost_in(action.diff):
+            reason = f"{MASK} stands for a key in that file, which this would destroy. Edit only the other lines."
+            raise Refusal(Ground("admission", "masked_key", reason))
 
     def _show(self, text: str) -> None:
         if self._item and self._streamed < STREAMED_CHARACTERS:

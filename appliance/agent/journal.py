@@ -12,6 +12,7 @@ _EVENTS = {"completed": "item.completed", "failed": "item.failed"}
 class Journal:
     def __init__(self, store: Store, turn: Turn) -> None:
         self._store, self.turn = store, turn
+        self.secrets = store.secrets
         self._held: dict[str, str] = {}
 
     def emit(self, name: str, payload: dict[str, Any], item: Item | None = None) -> None:
@@ -21,7 +22,7 @@ class Journal:
         self._store.threads.put_turn(self.turn)
 
     def headline(self, text: str) -> str:
-        return headline(self._store.secrets.masked(text))
+        return headline(self.secrets.masked(text))
 
     def start(self, kind: ItemKind, summary: str = "", status: Status = "in_progress", **metadata: Any) -> Item:
         item = Item(
@@ -41,7 +42,7 @@ class Journal:
         return item
 
     def stream(self, item: Item, text: str) -> None:
-        shown, self._held[item.id] = self._store.secrets.split(self._held.get(item.id, "") + text)
+        shown, self._held[item.id] = self.secrets.split(self._held.get(item.id, "") + text)
         if shown:
             self.emit("item.delta", {"delta": shown, "kind": item.kind}, item)
 

@@ -41,6 +41,11 @@ class Secrets:
             data = data.replace(secret, MASK.encode())
         return data
 
+    def lost_in(self, diff: str) -> bool:
+        """Whether the change puts the mask where a secret was, as a model does that writes back what it read."""
+        removed, added = ("\n".join(line for line in diff.split("\n") if line.startswith(mark)) for mark in "-+")
+        return MASK in added and any(secret in removed for secret in self.values)
+
     def split(self, text: str) -> tuple[str, str]:
         """Of a stream: what can be shown now, and an end that may turn out to be the start of a secret."""
         text = self.masked(text)

@@ -198,3 +198,14 @@ def test_a_history_cut_anywhere_is_one_that_providers_take(turns):
         ids = [use.id for use in calls.tool_uses]
         assert [block.tool_use_id for block in results.content[: len(ids)]] == ids
     store.db.close()
+
+
+def test_a_key_that_the_model_saw_masked_is_not_overwritten_with_its_mask(converse, provider, user):
+    (user.workspace / ".env").write_text(f"KEY={KEY}\nPORT=1\n")
+    provider.says(call("write", path=".env", content="KEY=[redacted]\nPORT=2\n"))
+    provider.says(call("edit", path=".env", old_string="PORT=1", new_string="PORT=3"))
+    provider.says(call("write", path="notes", content="[redacted]\n"))
+    converse("go")
+    assert (user.workspace / ".env").read_text() == f"KEY={KEY}\nPORT=3\n"
+    assert "stands for a key" in provider.results()[0]
+    assert (user.workspace / "notes").exists()
