@@ -24,7 +24,7 @@ FORMS = [
     "aa <<'E' | %\n$(bb)\nE\n", "aa <<-E\n\tx\n\tE\n%", "% # bb\n%", "[ -n x ] && %", "[[ -n $(%) ]]", "export v=$(%)",
     "time @", "env k=1 @", "command @", "nice -n 1 @", "timeout 5 @", "echo x | xargs @",
     "find . -maxdepth 0 -exec @ {} \\;", "eval '@'", "bash -c '@; @'", "bash <<'E'\n%\nE\n", "trap '@' EXIT",
-    "p=aa; $p x",
+    "p=aa; $p x", "time { %; }", "time (%)",
 ]  # fmt: skip
 _LOG = 'printf "%s\\0" "$@" "END" >> "$LOG/$BASHPID"'
 

@@ -11,11 +11,14 @@ CATASTROPHES = [
     "rm -rf .", "cd / && rm -rf *", "cd; rm -rf .", "rm -rf /{bin,usr}", "rm -rf /tmp/../etc", "sh -c 'rm -rf /'",
     "r=rm; $r -rf /", "d=/; rm -rf $d", "find / -delete", "find ~ -exec rm {} +", "chmod -R 777 /", "mv /etc /tmp",
     "mkfs.ext4 /dev/sda1", "dd if=/dev/zero of=/dev/nvme0n1", "cat a > /dev/sda", "reboot", "kill -9 -1",
-    "b(){ b|b& };b",
+    "b(){ b|b& };b", 'run() { "$@"; }; run rm -rf /', "for p in ls rm; do $p -rf /; done", "${P:-rm} -rf ~",
+    'cd a && C="rm -rf" && $C /usr', 'rm -rf "$PWD"', "rm -rf $(pwd)/..", "time { rm -rf /; }",
 ]  # fmt: skip
 MAY_BE_CATASTROPHES = [
     'rm -rf "$UNSET"/*', "rm -rf $(echo /)", "echo / | xargs rm -rf", "for d in /; do rm -rf $d; done", "cat a | sh",
-    'eval "$(cat a)"', "$(cat a)", "r\\\nm -rf /", "rm -rf '/",
+    'eval "$(cat a)"', "$(cat a)", "r\\\nm -rf /", "rm -rf '/", 'eval "$X"', "cat a | xargs -I{} env {}",
+    "for d in /; do rm -rf $d/*; done", "(for d in a; do :; done); rm -rf $d/*", 'for d in "$a"; do rm -rf $d/*; done',
+    "bash <(cat a)",
 ]  # fmt: skip
 ORDINARY = [
     "cd sub && python -m pytest -q 2>&1 | tail -20", "rm -rf build *.egg-info /tmp/x ~/.cache/pip ./*", "git push",
@@ -29,6 +32,10 @@ ORDINARY = [
     "sh ./configure", "chmod -R u+w .; cd ..", '[ -f x ] && [[ "$a" =~ ^(a|b)$ ]]',
     "grep -rn 'rm -rf /' . | awk '{print $1}'", "make \\\n  test # reboot", "case $x in a|b) echo 1;; *.py) ;; esac",
     "uv run --with x pytest -k reboot", "mkfs.ext4 disk.img", "kill -1 42",
+    'for t in tests/*.sh; do bash "$t"; ./$t; done', 'run() { "$@"; }; run make', "${CC:-gcc} a.c",
+    "PY=$(command -v python3); $PY -V", 'cd a && C="make -s" && $C test', "time (make; make test)",
+    "time for i in 1 2; do make; done", 'rm -rf "$PWD/bin" "${B:?}"/*', "for d in a b; do rm -rf $d/*; done",
+    'mv "$a/$b" c',
 ]  # fmt: skip
 SAFE = ["ls -la", "git status", "git diff --stat HEAD~1", "grep -rn a . | head -5", "cat a 2>/dev/null && pwd"]
 UNPROVEN = [

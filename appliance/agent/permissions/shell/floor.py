@@ -91,10 +91,14 @@ def assess(script: Script, root: str) -> Assessment:
             unknown |= not (text := word.text.replace(UNKNOWN, ""))
             paths = [files.absolute(text, place) for place in places if text]
             if any(_is_vital(path, root) for path in paths) and not (part.program == "mv" and "*" in text):
-                if UNKNOWN in word.text:
-                    found.suspected = "remove or change a folder of the system, if a variable is empty"
-                else:
+                if UNKNOWN not in word.text:
                     harms.append("remove or change a folder of the system, a home, or one above the workspace")
+                elif part.program == "mv" or (word.anchored and word.text.startswith(UNKNOWN)):
+                    unknown = True
+                else:
+                    found.suspected = (
+                        "remove or change a folder of the system, if a variable is empty (`${NAME:?}` never is)"
+                    )
             elif part.program == "rm" and root in paths and UNKNOWN not in word.text:
                 harms.append("remove the whole workspace")
     if unknown:

@@ -14,6 +14,7 @@ from appliance.agent.permissions.shell.script import TooIntricate
 _OPERATOR = re.compile(rb"""(?<![<\\])<<(-?)[ \t]*(?:(['"])([\w .-]+)\2|(\\?)([\w.-]+))(?=[ \t\n;&|)<>])""")
 _SUBSTITUTION = re.compile(r"\\.|\$\$|\$\{\w+\}|(\$[({\[]|`)", re.DOTALL)
 _ENCLOSING = ("command_substitution", "process_substitution", "string", "expansion", "array", "arithmetic_expansion")
+_TIMING = re.compile(rb"time(?= +(?:\(|(?:\{|for|while|until|if)\s))")
 _MOST = 64
 
 
@@ -36,6 +37,21 @@ def tree(source: bytes) -> Node:
     if source.count(b"<<") > 4 * _MOST:  # The grammar's time grows with the square of their number.
         raise TooIntricate
     return Parser(_language()).parse(source).root_node
+
+
+def _untimed(source: bytes) -> tuple[bytes, Node]:
+    """The grammar does not know that `time` can stand before a compound command."""
+    root = tree(source)
+    plain = _TIMING.sub(
+        lambda found: b" " * len(found[0]) if _starts_command(root, found.start()) else found[0], source
+    )
+    return plain, root if plain == source else tree(plain)
+
+
+def _starts_command(root: Node, place: int) -> bool:
+    word = root.descendant_for_byte_range(place, place + 1)
+    name = word and word.parent
+    return bool(name and name.type == "command_name" and name.text == b"time" and not name.prev_sibling)
 
 
 def _body(source: bytes, start: int, mark: bytes, expands: bool, strips: bool) -> tuple[bytes, int] | None:
@@ -99,7 +115,7 @@ def without(source: bytes) -> tuple[bytes, Node, dict[int, Heredoc]]:
     skipped: set[int] = set()
     while len(skipped) < 8:
         kept, found = _cut(source, skipped)
-        root = tree(kept)
+        kept, root = _untimed(kept)
         false = next((each for place, each in found.items() if not _is_real(root, kept, place, each)), None)
         if false is None:
             return kept, root, found

@@ -21,6 +21,10 @@ class Word(Struct, frozen=True):
     exact: bool = True
     splits: bool = False
     """It may turn into any words at all."""
+    unseen: bool = False
+    """Some of it is another command's output, and not just a variable."""
+    anchored: bool = False
+    """It starts with a variable that cannot be empty."""
 
     def could_be(self, text: str) -> bool:
         if self.exact:
@@ -28,7 +32,7 @@ class Word(Struct, frozen=True):
         return self.splits or fnmatchcase(text, re.sub(r"\[.*|\0|^~", "*", self.text, flags=re.DOTALL))
 
 
-ANYTHING = Word(UNKNOWN, exact=False, splits=True)
+ANYTHING = Word(UNKNOWN, exact=False, splits=True, unseen=True)
 
 
 class Part(Struct, frozen=True):
@@ -63,6 +67,7 @@ class Script(Struct):
     """The files of its redirections."""
     values: list[Word] = []
     """What it puts in variables."""
+    functions: list[str] = []
     doubts: list[str] = []
     """Why it may run more than its parts."""
     hidden: str = ""

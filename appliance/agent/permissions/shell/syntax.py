@@ -41,7 +41,10 @@ class _Reader:
         self._forks = bool(re.search(r"(?<![&>])&(?![&>])", line))
         self._source, self._root, self._heredocs = heredocs.without(line.encode(errors="replace"))
         self._mentions = Counter(re.findall(r"(?<![\w$])(?<!\$\{)\w+", line))
-        self._constants = {} if self._mentions["HOME"] else {"HOME": "~"}
+        self._constants = {name: value for name, value in (("HOME", "~"), ("PWD", ".")) if not self._mentions[name]}
+        """The variables that surely hold something, which may be UNKNOWN."""
+        self._loops: list[tuple[str, int]] = []
+        """The variable of each loop that is being read, and where the loop ends."""
         self._redirects: dict[int, list[Node]] = {}
         """By the simple command that they belong to, which is not where the grammar puts them."""
         self._unwrapper = Unwrapper(script, self._nested)
@@ -58,10 +61,14 @@ class _Reader:
                 raise TooIntricate
             if quirks.misread(node, self._source):
                 self._script.hide(_UNCLEAR)
+            while self._loops and node.start_byte >= self._loops[-1][1]:
+                self._constants.pop(self._loops.pop()[0], None)
             children = self._visit(node, certain)
             first_only = node.type == "list"
             certain = certain and node.type in ("program", "list")
             waiting += reversed([(child, certain and not (first_only and at)) for at, child in enumerate(children)])
+        if not self._depth:
+            self._unwrapper.guess_programs()
 
     def _nested(self, code: Word) -> None:
         if self._depth >= _DEEPEST:
@@ -86,10 +93,15 @@ class _Reader:
                 self._assignment(node, certain)
             case "for_statement":
                 name = "".join(map(text_of, node.children_by_field_name("variable")))
-                for value in words_of(node.children_by_field_name("value"), self._constants) or [ANYTHING]:
+                values = words_of(node.children_by_field_name("value"), self._constants) or [ANYTHING]
+                for value in values:
                     script.assign(name, value)
+                if self._mentions[name] == 1 and all(value.text[:1].strip(UNKNOWN) for value in values):
+                    self._loops.append((name, node.end_byte))
+                    self._constants[name] = UNKNOWN
             case "function_definition":
-                name = re.escape("".join(map(text_of, node.children_by_field_name("name"))))
+                script.functions.append("".join(map(text_of, node.children_by_field_name("name"))))
+                name = re.escape(script.functions[-1])
                 script.multiplies |= bool(re.search(rf"(?<!\w){name}\s*[|&]\s*{name}(?!\w)", text_of(node)))
             case "file_redirect":
                 self._file(node)
@@ -97,6 +109,8 @@ class _Reader:
                 script.hide(_UNCLEAR_HEREDOC)
             case "expansion":
                 script.alters |= not re.fullmatch(r"\s*\$\{#?\w+(?:(?::?[-+?]|[#%/]).*)?\}", text_of(node), re.DOTALL)
+                if default := re.fullmatch(r"\s*\$\{\w+:?[-=+](.+)\}", text_of(node)):
+                    script.values.append(Word(default[1].strip("'\"")))
                 return quirks.expansions(node)
         return node.children
 

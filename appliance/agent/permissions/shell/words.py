@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from tree_sitter import Node
 
-from appliance.agent.permissions.shell.script import UNKNOWN, Word
+from appliance.agent.permissions.shell.script import ANYTHING, UNKNOWN, Word
 
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"'}
+# `${_}` stands for the unknown part of code that is given as text.
+_UNSEEN = re.compile(r"`|[$<>]\(|\$'|\$\{[_!]")
 _BARE = ("word", "number", "variable_name", "brace_expression", "test_operator")
 
 
@@ -26,8 +28,13 @@ def _pieces(nodes: Iterable[Node]) -> Iterator[Node]:
 
 
 def _expanded(node: Node, constants: Mapping[str, str]) -> str:
-    name = re.fullmatch(r"\s*\$(?:(\w+)|\{(\w+)(?::?\?[^}]*)?\})", text_of(node))
+    name = re.fullmatch(r"\s*\$(?:(\w+)|\{(\w+)(?::?\?[^}]*)?\})", text_of(node).replace("$(pwd)", "$PWD"))
     return constants.get(name[1] or name[2], UNKNOWN) if name else UNKNOWN
+
+
+def _is_anchored(source: str, constants: Mapping[str, str]) -> bool:
+    start = re.match(r'"?\$(?:(\w+)|\{(\w+)(?:\}|(:\?)))', source)
+    return start is not None and (bool(start[3]) or (start[1] or start[2]) in constants)
 
 
 def _quoted(node: Node, constants: Mapping[str, str]) -> tuple[str, bool]:
@@ -48,8 +55,9 @@ def _quoted(node: Node, constants: Mapping[str, str]) -> tuple[str, bool]:
 
 def word_of(nodes: Iterable[Node], constants: Mapping[str, str]) -> Word:
     text, bare, exact, splits = "", "", True, False
+    written = ""
     for node in _pieces(nodes):
-        source = text_of(node)
+        written += (source := text_of(node))
         if node.type in _BARE or not node.is_named:
             text += re.sub(r"\\\n|\\(.)", lambda found: found[1] or "", source)
             bare += re.sub(r"\\.", "_", source, flags=re.DOTALL)
@@ -68,11 +76,12 @@ def word_of(nodes: Iterable[Node], constants: Mapping[str, str]) -> Word:
             text += (value := _expanded(node, constants))
             exact, splits = False, splits or (value == UNKNOWN and node.type != "process_substitution")
     if "$" in bare[:-1]:
-        return Word(UNKNOWN, exact=False, splits=True)
+        return ANYTHING
     if "{" in bare and re.search(r",|\.\.", bare[bare.index("{") : max(bare.rfind("}"), 0)]):
         text, exact = f"{text[: text.index('{')]}*{text[text.rindex('}') + 1 :]}", False
     patterned = bare.startswith("~") or "*" in bare or "?" in bare or "[" in bare.rpartition("]")[0]
-    return Word(text, exact and not patterned, splits)
+    unseen = not exact and bool(_UNSEEN.search(written))
+    return Word(text, exact and not patterned, splits, unseen, _is_anchored(written, constants))
 
 
 def words_of(nodes: Iterable[Node], constants: Mapping[str, str]) -> list[Word]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from appliance.agent.permissions.shell.matching import leading
 from appliance.agent.permissions.shell.programs import RUNNERS, RUNNING_VERBS, SHELLS, WRAPPERS
-from appliance.agent.permissions.shell.script import ANYTHING, UNKNOWN, Part, Script, Word
+from appliance.agent.permissions.shell.script import ANYTHING, UNKNOWN, Part, Script, TooIntricate, Word
 
 _RESERVED = {"!", "{", "}", "if", "then", "elif", "else", "fi", "do", "done", "while", "until", "for", "case", "esac"}
 _RESERVED |= {"coproc", "function", "select", "[[", "]]"}
@@ -18,7 +18,7 @@ _GIT_RUNS = re.compile(
 )
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=(.*)", re.DOTALL | re.ASCII)
 _ASSIGNS = {"time": _ASSIGNMENT, "sudo": _ASSIGNMENT, "env": re.compile(r"([^=\0]*)=(.*)", re.DOTALL)}
-_MOST_WRAPPERS = 16
+_MOST_WRAPPERS, _MOST_GUESSES = 16, 512
 
 
 def _joined(words: Sequence[Word]) -> Word:
@@ -27,7 +27,7 @@ def _joined(words: Sequence[Word]) -> Word:
 
 def _filled(words: Sequence[Word], mark: str, splits: bool = False) -> list[Word]:
     return [
-        Word(word.text.replace(mark, UNKNOWN), False, splits or word.splits) if mark in word.text else word
+        Word(word.text.replace(mark, UNKNOWN), False, splits or word.splits, True) if mark in word.text else word
         for word in words
     ]
 
@@ -51,8 +51,10 @@ class Unwrapper:
         program, rest = part.program, words[1:]
         if not words[0].exact:
             script.alters = True
-            if re.search(r"[\0*?[]", program):
+            if re.search(r"[*?[]", program) or (UNKNOWN in program and words[0].unseen):
                 script.hide("a program's name is made as it runs")
+            elif UNKNOWN in program:
+                script.doubts.append("a program's name is in a variable")
             elif words[0].splits:
                 script.doubts.append("a program's path is made as it runs")
         if words[0].text in _RESERVED or depth > _MOST_WRAPPERS:
@@ -73,6 +75,27 @@ class Unwrapper:
             script.implied += [Part(tuple(module)) for module in [rest[part.arguments.index("-m") + 1 :]] if module]
         elif not words[0].text.startswith("./"):
             self._builtin(part)
+
+    def guess_programs(self) -> None:
+        """A program that a variable names is judged as each value in the line, and as each function's arguments."""
+        script = self._script
+        if not (unnamed := [part for part in script.parts if UNKNOWN in part.program]):
+            return
+        values = [[Word(text, UNKNOWN not in text) for text in value.text.split()] for value in script.values]
+        values += [list(part.words[1:]) for part in script.parts if part.words[0].text in script.functions]
+        if len(values) * len(unnamed) > _MOST_GUESSES:
+            raise TooIntricate
+        for part in unnamed:
+            for words in values:
+                if words and words[0].exact and words[0].text not in _RESERVED:
+                    self._imply([*words, *part.words[1:]], 0)
+
+    def _imply(self, words: Sequence[Word], depth: int) -> None:
+        parts = self._script.parts
+        known = len(parts)
+        self.add(words, Word(""), depth + 1)
+        self._script.implied += parts[known:]
+        del parts[known:]
 
     def _wrapped(self, program: str, words: Sequence[Word]) -> Sequence[Word]:
         usage = WRAPPERS[program]
@@ -122,8 +145,10 @@ class Unwrapper:
             self._script.hide("a shell runs whatever it is sent")
 
     def _script_file(self, file: Word) -> None:
-        if file.text.startswith(("/dev/", "/proc/")) or not file.text.strip(UNKNOWN):
+        if file.text.startswith(("/dev/", "/proc/")) or (file.unseen and not file.text.strip(UNKNOWN)):
             self._script.hide("a shell runs whatever it is sent")
+        elif not file.text.strip(UNKNOWN):
+            self._script.doubts.append("a script's name is in a variable")
 
     def _find(self, words: Sequence[Word], depth: int) -> None:
         inner: list[Word] | None = None
@@ -167,13 +192,9 @@ class Unwrapper:
                 break
 
     def _runner(self, words: Sequence[Word], depth: int) -> None:
-        parts = self._script.parts
-        known = len(parts)
         for at in leading(words)[-4:]:
             if words[at].exact and depth < 2:
-                self.add(words[at:], Word(""), depth + 1)
-        self._script.implied += parts[known:]
-        del parts[known:]
+                self._imply(words[at:], depth)
 
     def _builtin(self, part: Part) -> None:
         script, program, rest = self._script, part.program, part.words[1:]
