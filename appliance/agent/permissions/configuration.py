@@ -1,5 +1,6 @@
 """Layer 1: the user's configuration, tightened by the thread's settings and by the project, which is untrusted."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from appliance.agent.config import LARGEST_FILE, PROJECT_FOLDER, Config, checked
 from appliance.agent.permissions.occasion import Occasion
 from appliance.agent.permissions.schema import ReviewRule
 from appliance.agent.records import Posture, SandboxMode
-from appliance.errors import ApplianceError
+from appliance.errors import ApplianceError, Invalid
 
 _FILE = f"{PROJECT_FOLDER}/config.toml"
 LOOSENESS: dict[object, int] = {
@@ -42,9 +43,23 @@ async def project_file(occasion: Occasion, name: str) -> bytes | None:
     return await occasion.executor.read(await occasion.executor.resolve(f"{PROJECT_FOLDER}/{name}"), LARGEST_FILE)
 
 
-async def _project(occasion: Occasion) -> tuple[dict[str, Any], list[ReviewRule]]:
-    content = None if _is_users_own(occasion) else await project_file(occasion, "config.toml")
-    found = parse_toml(content or b"", dict[str, Any], _FILE)
+def files_above(occasion: Occasion, name: str) -> list[tuple[str, bytes]]:
+    """A repository also binds a workspace that is one of its folders. Each comes with the way down from its folder."""
+    if occasion.home is None:
+        return []
+    root, found = Path(occasion.executor.root), []
+    top = next((folder for folder in (root, *root.parents) if os.path.lexists(folder / ".git")), root)
+    for folder in root.parents[: len(root.parts) - len(top.parts)]:
+        path = folder / PROJECT_FOLDER / name
+        if os.path.lexists(path) and os.path.realpath(path.parent) != os.path.realpath(occasion.home):
+            if not (os.path.isfile(path) and path.resolve().is_relative_to(top)):  # noqa: PTH113
+                raise Invalid(f"{path} is not a plain file of the repository")
+            found.append((root.relative_to(folder).as_posix(), read_file(path)))
+    return found
+
+
+def _project(occasion: Occasion, content: bytes) -> tuple[dict[str, Any], list[ReviewRule]]:
+    found = parse_toml(content, dict[str, Any], _FILE)
     ignored = [key for key in Config.__struct_fields__ if key in found and key not in (*_STRICTEST, "auto_review")]
     review = checked({key: found[key] for key in found if key not in ignored}, Config, _FILE).auto_review
     for key in ignored + ["auto_review.allow"] * bool(review.allow):
@@ -68,14 +83,17 @@ async def effective(occasion: Occasion) -> Effective:
         )
     fault = ""
     try:
-        wanted, blocks = await _project(occasion)
+        own = None if _is_users_own(occasion) else await project_file(occasion, "config.toml")
+        contents = [own or b"", *(content for _, content in files_above(occasion, "config.toml"))]
+        projects = [_project(occasion, content) for content in contents]
     except ApplianceError as error:
-        wanted, blocks = _STRICTEST, []
+        projects = [(_STRICTEST, [])]
         fault = f"{_FILE} cannot be used ({error}). Until it is mended, the agent only reads."
         occasion.warn(fault)
-    for key, value in wanted.items():
+    for key, value in (setting for wanted, _ in projects for setting in wanted.items()):
         if LOOSENESS[value] < LOOSENESS[chosen[key]]:
             chosen[key] = value
         elif value not in (chosen[key], getattr(config, key)) and not fault:
             occasion.warn(f"{_FILE}: {key} is ignored, because a project can only tighten permissions")
+    blocks = [block for _, found in projects for block in found]
     return Effective(**chosen, blocks=[*config.auto_review.block, *blocks], fault=fault)

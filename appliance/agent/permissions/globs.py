@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import takewhile
 
 from appliance.agent.executor import Executor
-from appliance.agent.sandbox.warden.patterns import folded
+from appliance.agent.sandbox.warden.patterns import folded, reach
 from appliance.agent.sandbox.warden.patterns import matches as matches
 from appliance.errors import ApplianceError
 
@@ -23,6 +23,17 @@ def tidy(glob: str) -> str:
     if names and names[0].startswith("#"):  # The sandbox would take it for a comment.
         names[0] = "[#]" + names[0][1:]
     return ("/" * anchored + "/".join(names)).replace("[^", "[!") if names else "**"
+
+
+def seen_from(folder: str, glob: str) -> list[str]:
+    """Patterns, relative to the folder, for what a tidy pattern names in it."""
+    if folder and guarded([glob], [folder]):
+        return ["**"]
+    if not folder or "/" not in glob:
+        return [glob]
+    steps, names = glob.removeprefix("/").split("/"), folded(folder).split("/")
+    cuts = [at for at in range(1, len(steps)) if len(names) in reach(folded("/" + "/".join(steps[:at])), names)]
+    return ["/" + "/".join(steps[at - (steps[at - 1] == "**") :]) for at in cuts]
 
 
 def guarded(globs: Iterable[str], paths: Iterable[str]) -> str | None:

@@ -5,10 +5,11 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from appliance.agent.config import PROJECT_FOLDER, checked, text_of
 from appliance.agent.permissions import globs
-from appliance.agent.permissions.configuration import project_file
+from appliance.agent.permissions.configuration import files_above, project_file
 from appliance.agent.permissions.occasion import Occasion
 from appliance.agent.permissions.schema import Table
 from appliance.agent.permissions.verdicts import Call, Ground, Refusal
@@ -58,18 +59,26 @@ def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
+def _invariants(content: bytes, way_down: str) -> list[_Invariant]:
+    """With their paths as they are seen from the workspace."""
+    found = checked(json.loads(text_of(content, "it"), object_pairs_hook=_once_each), _File, "its form is wrong")
+    invariants = [_Invariant(each) if isinstance(each, str) else each for each in found.protected_invariants]
+    if sum(len(each.paths) for each in invariants) > _MOST_PATHS:
+        raise Invalid(f"it has more than {_MOST_PATHS} paths")
+    return [
+        replace(each, paths=[glob for path in each.paths for glob in globs.seen_from(way_down, globs.tidy(path))])
+        for each in invariants
+    ]
+
+
 async def read(occasion: Occasion) -> Law:
     try:
-        if (content := await project_file(occasion, "constitution.json")) is None:
-            return Law()
-        found = checked(json.loads(text_of(content, "it"), object_pairs_hook=_once_each), _File, "its form is wrong")
-        invariants = [_Invariant(each) if isinstance(each, str) else each for each in found.protected_invariants]
-        if sum(len(each.paths) for each in invariants) > _MOST_PATHS:
-            raise Invalid(f"it has more than {_MOST_PATHS} paths")
+        files = [("", await project_file(occasion, "constitution.json")), *files_above(occasion, "constitution.json")]
+        invariants = [each for way, content in files if content is not None for each in _invariants(content, way)]
         advice, guards = [], []
         for number, each in enumerate(invariants, 1):
             advice.append(f"{each.text} (protected: {', '.join(each.paths)})" if each.paths else each.text)
-            if paths := await globs.followed(occasion.executor, [globs.tidy(path) for path in each.paths]):
+            if paths := await globs.followed(occasion.executor, each.paths):
                 guards.append(_Guard(f"constitution.json invariant {number}", each.text, paths, each.action))
         return Law(tuple(advice), tuple(guards))
     except (ApplianceError, ValueError, RecursionError) as error:

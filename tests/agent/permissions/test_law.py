@@ -76,3 +76,19 @@ def test_law_made_while_a_person_decides_binds(desk, action):
 def test_an_unconfined_command_may_not_plainly_remove_the_law(desk):
     desk.configure('sandbox_mode = "danger-full-access"')
     assert desk.call(bash("rm .appliance/constitution.json"), "full_access").layer == "law"
+
+
+def test_a_repository_binds_a_workspace_that_is_one_of_its_folders(desk):
+    desk.law({"text": "Frozen.", "paths": ["src/gen/**", "/top", "*.lock", "**/keys/a", "s*/b"], "action": "block"})
+    desk.put(".appliance/config.toml", "allow_shell = false")
+    desk.put("src/file", "")
+    top, desk.root = desk.root, desk.root / "src"
+    assert desk.call(write("gen/a"), "full_access").decision == "ran"
+    (top / ".git").mkdir()
+    expected = dict.fromkeys(["gen/a", "x/a.lock", "keys/a", "x/keys/a", "b"], "refused") | {"top": "ran", "x/b": "ran"}
+    assert {path: desk.call(write(path), "full_access").decision for path in expected} == expected
+    assert desk.call(bash("ls"), "full_access").rule == "allow_shell"
+    desk.root = desk.root / "gen"
+    assert desk.call(write("a"), "full_access").layer == "law"
+    (top / ".appliance/constitution.json").write_text("{")
+    assert desk.call(write("a"), "full_access").rule == "malformed"
