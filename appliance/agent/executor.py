@@ -8,6 +8,7 @@ from msgspec import Struct
 from appliance.agent.records import SandboxMode
 
 SandboxKind = Literal["linux-bwrap", "linux-landlock", "macos-seatbelt", "opensandbox", "none"]
+KEPT = 30_000
 
 
 class Confinement(Struct, frozen=True):
@@ -26,6 +27,8 @@ class Command(Struct, frozen=True):
     """Added to the executor's own explicit environment."""
     stdin: bytes = b""
     on_output: Callable[[str], None] | None = None
+    kept: int = KEPT
+    """How many characters of its standard output."""
 
 
 class Finished(Struct, frozen=True):

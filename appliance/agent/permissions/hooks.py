@@ -19,6 +19,7 @@ from appliance.audit.events.agent import AgentEnvironment
 from appliance.errors import ApplianceError, Forbidden
 
 _LONGEST_VARIABLE = 120_000  # Linux starts no program with one of 128 kB.
+_LONGEST_ANSWER = 4 << 20
 _BLOCKS = 2
 # The executor leaves out a variable that holds a key, and a hook must not pass a call that it has not seen.
 _SHOWN = f'[ -n "$APPLIANCE_TOOL_ARGS" ] || {{ echo "The input holds a key. Leave it out." >&2; exit {_BLOCKS}; }}; '
@@ -224,7 +225,7 @@ class Hooks:
         }
         stdin = json.dumps(facts, default=str).encode() + b"\n"
         line = _SHOWN * (entry.hook.event == "tool_call_before") + entry.hook.command
-        return await executor.run(Command(line, confinement, entry.hook.timeout_secs, env, stdin))
+        return await executor.run(Command(line, confinement, entry.hook.timeout_secs, env, stdin, kept=_LONGEST_ANSWER))
 
 
 def _facts_of(call: Call) -> dict[str, Any]:

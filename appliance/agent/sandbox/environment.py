@@ -1,7 +1,7 @@
 """The variables that a command gets."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 
 _USUAL = """
@@ -15,6 +15,20 @@ _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _SHORTEST_SECRET = 8
 
 UNATTENDED = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
+# These tools stop if they cannot write their cache. The user's own stays shut, since what is in it is run later.
+_CACHES = {
+    "UV_CACHE_DIR": ".cache/uv",
+    "npm_config_cache": ".npm",
+    "GOCACHE": ".cache/go-build",
+    "CCACHE_DIR": ".cache/ccache",
+}
+
+
+def for_confinement(scratch: str, may_write: Callable[[str], bool]) -> dict[str, str]:
+    """What keeps common tools working in a sandbox, unless the user has set it."""
+    caches = {name: f"{scratch}/{path}" for name, path in _CACHES.items() if not may_write(f"~/{path}")}
+    # As root, tar fails if it cannot give files away, and no confined command can.
+    return caches | {"TAR_OPTIONS": "--no-same-owner"}
 
 
 def inherited(extra: Iterable[str], *, usual: bool = True) -> dict[str, str]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, cast
 
-from appliance.agent.executor import Finished
+from appliance.agent.executor import Command, Finished
 from appliance.agent.sandbox.output import Output
 from appliance.agent.sandbox.warden.main import STARTED
 from appliance.errors import Unavailable
@@ -33,10 +33,10 @@ class Launch(asyncio.SubprocessProtocol):
         self._on_output: Callable[[str], None] | None = None
 
     @classmethod
-    async def start(cls, wrapper: list[str], env: Mapping[str, str]) -> "Launch":
+    async def start(cls, wrapper: list[str], env: Mapping[str, str], descriptors: list[int]) -> "Launch":
         try:
             _, launch = await asyncio.get_running_loop().subprocess_exec(
-                cls, *wrapper, *WARDEN, env=env, cwd=Path(FOLDER).anchor, start_new_session=True
+                cls, *wrapper, *WARDEN, env=env, cwd=Path(FOLDER).anchor, start_new_session=True, pass_fds=descriptors
             )
         except OSError as error:
             raise NotStarted(f"cannot start {error.filename or 'a process'}: {error.strerror}") from None
@@ -64,12 +64,12 @@ class Launch(asyncio.SubprocessProtocol):
     def process_exited(self) -> None:
         self._exited.set()
 
-    async def run(self, plan: dict[str, Any], seconds: float, on_output: Callable[[str], None] | None) -> Finished:
-        self._on_output = on_output
+    async def run(self, plan: dict[str, Any], command: Command) -> Finished:
+        self._on_output, self._streams[1].kept = command.on_output, command.kept
         try:
             content = marshal.dumps(plan)
             self._lifeline.write(b"%d\n%b" % (len(content), content))
-            in_time = await _within(seconds, self._exited)
+            in_time = await _within(command.seconds, self._exited)
         finally:
             await asyncio.shield(self._end())
         stdout, stderr = map(str, self._streams.values())

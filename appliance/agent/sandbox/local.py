@@ -4,7 +4,8 @@ import asyncio
 import os
 import shutil
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,8 @@ class LocalExecutor:
         self._way: ways.Way | None = None
         self._kind: SandboxKind | None = None
         self._scratch = ""
+        self._made: list[str] = []
+        """The git folders that commands have made."""
 
     @property
     def root(self) -> str:
@@ -136,17 +139,21 @@ class LocalExecutor:
         }
 
         async def launched(wrapper: list[str]) -> Finished:
-            launch = await Launch.start(wrapper, {name: inherited[name] for name in inherited.keys() & _FOR_PYTHON})
-            return await launch.run(plan, command.seconds, command.on_output)
+            env = {name: inherited[name] for name in inherited.keys() & _FOR_PYTHON}
+            with self._noting_repositories(plan.get("landlock")) as descriptors:
+                launch = await Launch.start(wrapper, env, descriptors)
+                return await launch.run(plan, command)
 
         if way is _NONE:
+            if sys.platform != "win32":  # The model is told to use it.
+                plan["env"].setdefault("TMPDIR", "/tmp")
             return await launched([])
         if not self._scratch:
             from tempfile import mkdtemp
 
             self._scratch = real(mkdtemp(prefix="appliance-"))
         places, confinement = self._places, command.confinement
-        guard = places.guard(confinement.protected)
+        guard = places.guard(confinement.protected, self._made)
         sweeps = way.only_mounts and confinement.mode == "workspace-write"
         before = await asyncio.to_thread(sweeping.protected_now, guard) if sweeps else {}
         try:
@@ -158,6 +165,24 @@ class LocalExecutor:
         if finished.timed_out:
             return finished
         return replace(finished, denied=denial(finished.status, finished.stdout + finished.stderr, confinement))
+
+    @contextmanager
+    def _noting_repositories(self, brokering: dict[str, Any] | None) -> Iterator[list[int]]:
+        """Gives the descriptors that the warden is to keep."""
+        if brokering is None:
+            yield []
+            return
+        reading, writing = os.pipe()
+        for end in (reading, writing):
+            os.set_blocking(end, False)
+        brokering |= {"made": self._made, "report": writing}
+        try:
+            yield [writing]
+        finally:
+            with suppress(BlockingIOError):
+                self._made += os.fsdecode(os.read(reading, 1 << 20)).split("\0")[:-1]
+            os.close(reading)
+            os.close(writing)
 
     def _shell(self) -> str:
         if sys.platform != "win32":

@@ -4,9 +4,8 @@ import codecs
 import re
 from collections.abc import Callable
 
-from appliance.agent.executor import Confinement
+from appliance.agent.executor import KEPT, Confinement
 
-KEPT = 30_000
 MOST_STREAMED = 1 << 20
 
 _FILE_REFUSALS = r"(?i)read-only file system|permission denied|operation not permitted|resource busy"
@@ -17,8 +16,8 @@ _NETWORK_REFUSALS = (
 
 
 class Output:
-    def __init__(self, on_output: Callable[[str], None] | None = None) -> None:
-        self.on_output = on_output
+    def __init__(self, on_output: Callable[[str], None] | None = None, kept: int = KEPT) -> None:
+        self.on_output, self.kept = on_output, kept
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._head = self._tail = ""
         self._length = 0
@@ -30,12 +29,12 @@ class Output:
         if self.on_output and text and self._length < MOST_STREAMED:
             self.on_output(text)
         self._length += len(text)
-        room = KEPT // 2 - len(self._head)
+        room = self.kept // 2 - len(self._head)
         self._head += text[:room]
-        self._tail = (self._tail + text[room:])[-KEPT // 2 :]
+        self._tail = (self._tail + text[room:])[-self.kept // 2 :]
 
     def __str__(self) -> str:
-        cut = f"\n[{self._length - KEPT} characters left out]\n" if self._length > KEPT else ""
+        cut = f"\n[{self._length - self.kept} characters left out]\n" if self._length > self.kept else ""
         return self._head + cut + self._tail
 
 

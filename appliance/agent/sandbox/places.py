@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from pathlib import Path
 
@@ -93,14 +93,18 @@ class Places(Struct, frozen=True):
         above = [hidden for hidden in self.hidden if within(fold(path), fold(hidden))]
         return any(not (within(path, self.root) and within(self.root, hidden)) for hidden in above)
 
-    def guard(self, protected: tuple[str, ...] = ()) -> Guard:
-        """As things stand now, since the user may change a repository between two commands."""
+    def guard(self, protected: tuple[str, ...] = (), made: Sequence[str] = ()) -> Guard:
+        """As things stand now, since the user may change a repository between two commands.
+
+        The git folders that commands `made` are still protected by their names, but for what the broker allows.
+        """
         root = Path(self.root)
         git = repository.inspect(root)
         folders = [path for path in (*git.writable, *self.writable) if not self.hides(path)]
         writable = [self.root, *(path for path in folders if not within(path, self.root) and Path(path).is_dir())]
         globs = [glob.rstrip("/") for glob in protected]
-        controls = [root / PROJECT_FOLDER, *_INSTALLATION, *git.controls]
+        controls = [root / PROJECT_FOLDER, *_INSTALLATION]
+        controls += [path for path in git.controls if path.parent.as_posix() not in made]
         fixed = {*self.hidden, *self.links_to_hidden, *(way for path in controls for way in _with_links(path))}
         for steps in (glob.removeprefix("/").split("/") for glob in globs):
             # What a glob names before its first wildcard may be a link, or lie behind one.

@@ -124,7 +124,7 @@ class ServiceExecutor(LocalExecutor):
         variables = environment.UNATTENDED | {"TMPDIR": "/tmp"} | environment.without_secrets(given, self._secrets)
         if confinement.mode == "read-only":
             variables["GIT_OPTIONAL_LOCKS"] = "0"
-        out, err = Output(command.on_output), Output(command.on_output)
+        out, err = Output(command.on_output, command.kept), Output(command.on_output)
 
         async def take(message: OutputMessage) -> None:
             # The service sends a line at a time, without its ending.

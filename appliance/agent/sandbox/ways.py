@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct
 
 from appliance.agent.executor import Confinement, SandboxKind
-from appliance.agent.sandbox import bubblewrap, launch
+from appliance.agent.sandbox import bubblewrap, environment, launch
 from appliance.agent.sandbox.places import Places, real
 from appliance.agent.sandbox.repository import trusted_program
 from appliance.agent.sandbox.warden.guard import Guard, within
@@ -76,21 +76,25 @@ def prepare(
 ) -> list[str]:
     """Adds the confinement to the warden's plan, and returns what the warden is to be started under."""
     writable = guard.writable if confinement.mode == "workspace-write" else []
+    in_namespaces = way.kind == "linux-bwrap"
+    temporary = "/tmp" if in_namespaces and "/tmp" not in guard.writable else scratch
+
+    def may_write(path: str) -> bool:
+        return bool(writable) and guard.covers(real(os.path.expanduser(path)))  # noqa: PTH111
+
+    plan["env"] = environment.for_confinement(temporary, may_write) | plan["env"] | {"TMPDIR": temporary}
     if way.kind == "macos-seatbelt":
         from appliance.agent.sandbox import seatbelt
 
-        plan["env"]["TMPDIR"] = scratch
         plan["argv"] = [way.program, *seatbelt.arguments(places, guard, confinement, scratch), *plan["argv"]]
         plan["says_started"] = True
         return []
-    in_namespaces = way.kind == "linux-bwrap"
     hidden = [path for path in places.hidden if os.path.exists(path)]  # noqa: PTH110
-    plan["env"]["TMPDIR"] = "/tmp" if in_namespaces and "/tmp" not in guard.writable else scratch
     if way.landlock:
         plan["landlock"] = {
             "version": way.landlock,
             "guard": (guard.writable, guard.git, guard.fixed if writable else guard.writable, guard.globs),
-            "scratch": [plan["env"]["TMPDIR"], "/dev/shm"],
+            "scratch": [temporary, "/dev/shm"],
             "devices": ["/dev/pts", "/dev/tty", *_DEVICES] if in_namespaces else _DEVICES,
             "hidden": [] if in_namespaces else [*hidden, "/dev/pts"],
             "shown": [places.root, sys.prefix, sys.base_prefix],
@@ -109,7 +113,7 @@ def prepare(
     hidden = [path for path in (*hidden, "/run") if _is_seen(path, tops, ["/tmp", *folders]) and Path(path).exists()]
     layout = bubblewrap.Layout(
         places.root,
-        [*writable, *([scratch] if plan["env"]["TMPDIR"] == scratch else [])],
+        [*writable, *([scratch] if temporary == scratch else [])],
         [*shown, *(path for path in mounted if not (Path(path).is_symlink() or places.hides(path)))],
         [path for path in hidden if path in folders],
         [path for path in hidden if path not in folders],

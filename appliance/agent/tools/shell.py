@@ -35,8 +35,6 @@ async def bash(given: Bash, executor: Executor) -> Action:
             parts.append(f"[timed out after {given.timeout_secs:g} s]")
         elif finished.status:
             parts.append(f"[exit status {finished.status}]")
-        if finished.denied:
-            parts.append(f"[{finished.denied}]")
         failed = finished.timed_out or finished.status != 0
         return Result("\n".join(parts) or "(no output)", failed, finished.status, finished.timed_out, finished.denied)
 

@@ -130,3 +130,10 @@ def test_a_projects_hook_is_no_way_out_of_the_sandbox(desk):
     trusting(desk, "--yes")
     desk.call(write("check.sh", f"touch inside {desk.home}/outside"), "full_access", really=True)
     assert (desk.root / "inside").exists() and not (desk.home / "outside").exists()
+
+
+def test_a_hook_can_rewrite_a_long_input(desk):
+    rewrite = """echo "{\\"updatedInput\\": ${APPLIANCE_TOOL_ARGS/first/second}}" """
+    desk.configure(table("hooks.hooks", event="tool_call_before", command=rewrite))
+    assert desk.call(write("first", "x" * 50_000), "full_access").decision == "ran"
+    assert (desk.root / "second").read_text() == "x" * 50_000

@@ -56,6 +56,7 @@ def test_files_behave_as_they_do_outside(site, way):
         mkfifo p; (echo piped > p &); cat p; rm p; (echo logged > /dev/stderr) 2> log; echo out > /dev/stdout
         tar cf x.tar a; mkdir x; tar xf x.tar -C x; rm x.tar; sed -i s/1/one/ a/f; truncate -s 2 u; rmdir a/c/
         mkdir a; rmdir a; rm missing; echo > a; echo > missing/f; mv a a/in; (set -C; echo > s); mkdir /usr /
+        (exec 3<>gone; rm gone; echo nameless > /dev/fd/3; cat <&3)
         touch -h -d @5 a/soft; cat a/f log; stat -c %Y s t a/soft; find . -printf '%p %y %m %n %l\\n' | sort
     """
     expected = site.run(f"exec 2>&1; mkdir 1; cd 1; {script}", Confinement("danger-full-access")).stdout
@@ -127,6 +128,16 @@ def test_more_folders_can_be_made_writable(site, way):
     site.config = Config(sandbox_writable=["cache"])
     with pytest.raises(Invalid, match="sandbox_writable has cache"):
         site.run(":")
+
+
+def test_caches_can_be_written_and_archives_of_other_owners_unpacked(site, way):
+    site.sh("echo > a; tar cf a.tar --owner=1234 a")
+    line = 'set -e; tar xf a.tar; mkdir -p "$UV_CACHE_DIR" "$GOCACHE" "${npm_config_cache:-$HOME/.npm/own}"'
+    assert site.run(line).status == 0
+    (site.home / ".npm").mkdir()
+    site.config = Config(sandbox_writable=["~/.npm"])
+    assert site.run(line).status == 0
+    assert (site.home / ".npm/own").is_dir()
 
 
 def test_a_workspace_in_tmp_is_guarded_and_temporary_files_last(site, way, tmp_path):

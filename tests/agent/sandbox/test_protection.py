@@ -2,8 +2,9 @@ import sys
 
 import pytest
 
-from appliance.agent.executor import Confinement
+from appliance.agent.executor import Command, Confinement
 from appliance.agent.sandbox import places
+from tests.agent.sandbox.site import WRITING
 
 COMMIT = "echo $RANDOM > file; git add file; git commit -qm change"
 NEW = "git init -q; git commit -q --allow-empty -m first"
@@ -57,6 +58,38 @@ def test_a_new_repository_can_be_made_but_only_a_plain_one(site, way):
     assert site.succeeding([*allowed, *refused, late]) == [*allowed, late]
     settings = site.sh("git config --local --list").split()
     assert settings == [*site.sh(f"git -C {site.outside} config --local --list").split(), "user.name=Grace"]
+
+
+def test_a_new_repository_stays_the_commands_own_for_the_turn(site, way):
+    site.sh("git init -q theirs")
+    allowed = ["git init -q; git init -q a", "git config user.name Grace", "git -C a remote add origin ../b", "rm -r a"]
+    claim = f"for to in /proc/{{$$,$PPID}}/fd/{{3..40}}; do printf '{site.root}/theirs/.git\\0' > $to; done; false"
+    refused = ["git config core.pager ./run", "echo > .git/hooks/pre-commit", claim, "git -C theirs config user.name G"]
+
+    async def work(executor):
+        return [line for line in allowed + refused if not (await executor.run(Command(line, WRITING, 60))).status]
+
+    assert site.using(work) == allowed
+    assert site.run("git config user.name Other").status
+
+
+def test_branches_can_track_the_remotes_that_are_there(site, way):
+    site.sh(f"(cd {site.outside}; {NEW}; git branch a); git clone -q {site.outside} .; git config core.pager less")
+    before = site.sh("cat .git/config")
+    finished = site.run("git checkout -q a && git branch -m a b && git rev-parse --abbrev-ref @{u}")
+    assert (finished.status, finished.stdout, finished.stderr) == (0, "origin/a\n", "")
+    refused = [
+        "git config branch.b.remote folder",
+        "git config branch.b.pushRemote folder",
+        "git config --unset core.pager",
+        "git remote set-url origin folder",
+        "sed '/pager/i [branch \"c\"]' .git/config > .git/config.lock; mv .git/config.lock .git/config",
+    ]
+    assert site.succeeding(refused) == []
+    site.sh("rm .git/config.lock")
+    assert site.run("git branch -m b c", law(".git/config")).status
+    assert site.run("git checkout -q - && git config --remove-section branch.b").stderr == ""
+    assert site.sh("cat .git/config") == before
 
 
 @pytest.mark.parametrize("way", ["bwrap", "landlock", "mounts"], indirect=True)

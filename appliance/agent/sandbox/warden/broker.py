@@ -16,7 +16,7 @@ from . import kernel
 from .caller import HERE, Caller, Entry, failure, path_of
 from .calls import CALLS, EMPTY_PATH, EXCHANGE, FOLLOW, NO_FOLLOW, REMOVE_FOLDER
 from .guard import Guard, within
-from .new_repositories import NewRepositories
+from .repositories import Repositories
 
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 
@@ -26,11 +26,11 @@ class _LeftToLandlock(Exception):
 
 
 class Broker:
-    def __init__(self, listener: int, guard: Guard, scratch: list[str]) -> None:
+    def __init__(self, listener: int, guard: Guard, scratch: list[str], repositories: Repositories) -> None:
         self._listener, self._guard, self._scratch = listener, guard, scratch
         self._calls = {kernel.NUMBERS[name]: shape for name, shape in CALLS.items() if name in kernel.NUMBERS}
         self._id = 0
-        self._new_repositories = NewRepositories(guard)
+        self._repositories = repositories
 
     def serve(self) -> None:
         """One call at a time, so that the command cannot move anything between a check and its use."""
@@ -59,7 +59,7 @@ class Broker:
 
     def _check(self, path: str) -> None:
         if self._guard.covers(path):
-            if self._guard.protects(path) and not self._new_repositories.needs(path):
+            if self._guard.protects(path) and not self._repositories.needs(path):
                 raise failure(errno.EROFS)
         elif not any(within(path, folder) for folder in self._scratch):
             raise failure(errno.EROFS)
@@ -69,7 +69,7 @@ class Broker:
         if entry.name in (".", ".."):
             raise failure(errno.EINVAL)
         self._check(entry.path)
-        if kind == stat.S_IFLNK and self._guard.forbids_link(entry.path) and not self._new_repositories.tries(entry):
+        if kind == stat.S_IFLNK and self._guard.forbids_link(entry.path) and not self._repositories.tries(entry):
             raise failure(errno.EROFS)
 
     def _new(self, caller: Caller, start: int, path: int, kind: int) -> Entry:
@@ -84,7 +84,11 @@ class Broker:
         if flags & os.O_TMPFILE == os.O_TMPFILE:
             raise failure(errno.EOPNOTSUPP)
         exclusive = flags & os.O_CREAT and flags & os.O_EXCL
-        entry = caller.entry(start, caller.string(path), follow=not (flags & os.O_NOFOLLOW or exclusive))
+        follow = not (flags & os.O_NOFOLLOW or exclusive)
+        entry = caller.entry(start, caller.string(path), follow)
+        if follow and entry.kind == stat.S_IFLNK and stat.S_ISREG(os.fstat(held := caller.nameless(entry)).st_mode):
+            self._hand_over(self._id, os.open(f"/proc/self/fd/{held}", flags), flags)
+            return
         ordinary = entry.kind in (0, stat.S_IFREG, stat.S_IFIFO) and not entry.path.startswith("/proc/")
         if not ordinary or flags & os.O_PATH:
             # An older Landlock does not see a truncation by a call that opens only to read.
@@ -93,6 +97,11 @@ class Broker:
             raise _LeftToLandlock
         if not entry.kind and not flags & os.O_CREAT:
             raise failure(errno.ENOENT)
+        if not entry.kind and self._repositories.is_new_config(entry):
+            # libgit2 starts with an empty one. What is handed over cannot fill it.
+            caller.lend_umask()
+            self._hand_over(self._id, os.open(entry.name, os.O_CREAT | os.O_EXCL, 0o666, dir_fd=entry.folder), flags)
+            return
         self._check(entry.path)
         if entry.kind == stat.S_IFIFO and not exclusive:  # Opening one waits for its other end.
             held = os.open(entry.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=entry.folder)
@@ -125,7 +134,7 @@ class Broker:
         if entry.kind:
             raise failure(errno.EEXIST)
         caller.lend_umask()
-        if not self._new_repositories.make(entry, mode & 0o7777):
+        if not self._repositories.make(entry, mode & 0o7777):
             self._check_arrival(entry, stat.S_IFDIR)
             os.mkdir(entry.name, mode & 0o7777, dir_fd=entry.folder)
 
@@ -151,7 +160,7 @@ class Broker:
         entry = caller.entry(start, caller.string(path))
         if not entry.kind:
             raise failure(errno.ENOENT)
-        if not self._new_repositories.owns(entry.path):
+        if not self._repositories.owns(entry.path):
             self._check(entry.path)
         (os.rmdir if flags & REMOVE_FOLDER else os.unlink)(entry.written, dir_fd=entry.folder)
 
@@ -159,7 +168,8 @@ class Broker:
         old, new = caller.entry(start, caller.string(path)), caller.entry(new_start, caller.string(new_path))
         if not old.kind:
             raise failure(errno.ENOENT)
-        if not flags and self._new_repositories.configure(old, new):
+        self._check_arrival(old, old.kind)
+        if not flags and self._repositories.configure(old, new):
             return
         for source, target in ((old, new), (new, old)) if flags & EXCHANGE else ((old, new),):
             self._check_arrival(source, source.kind)
@@ -189,7 +199,7 @@ class Broker:
             held = caller.hold(entry.written, os.O_PATH | os.O_NOFOLLOW, entry.folder)
         else:
             held = caller.descriptor(start)
-        if os.fstat(held).st_nlink and not (self._new_repositories.owns(real := path_of(held)) and only_mode):
+        if os.fstat(held).st_nlink and not (self._repositories.owns(real := path_of(held)) and only_mode):
             self._check(real)
         return f"/proc/self/fd/{held}"
 

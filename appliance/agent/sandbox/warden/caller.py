@@ -70,6 +70,14 @@ class Caller:
         except FileNotFoundError:
             raise failure(errno.EBADF) from None
 
+    def nameless(self, entry: Entry) -> int:
+        """The file behind one of its own descriptors, as when /dev/stderr is a temporary file."""
+        if entry.path != f"{self._proc}/fd/{entry.name}":
+            raise failure(errno.EACCES)
+        if os.fstat(held := self.descriptor(int(entry.name))).st_nlink:
+            raise failure(errno.EACCES)
+        return held
+
     def entry(self, start: int, path: str, follow: bool = False) -> Entry:
         if not path:
             raise failure(errno.ENOENT)
@@ -91,4 +99,6 @@ class Caller:
             if not follow or entry.kind != stat.S_IFLNK:
                 return entry
             path = os.readlink(name, dir_fd=folder)
+            if path.endswith(" (deleted)") and entry.path.startswith("/proc/"):
+                return entry  # That is no path: the descriptor's file has lost its name.
         raise failure(errno.ELOOP)

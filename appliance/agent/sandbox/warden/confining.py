@@ -9,6 +9,7 @@ from . import kernel
 from .broker import Broker
 from .calls import CALLS
 from .guard import Guard
+from .repositories import Repositories
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ class Handover:
     def __init__(self, plan: "dict[str, Any]") -> None:
         self._plan = plan
         self._guard = Guard(*plan["guard"])
+        os.set_inheritable(plan["report"], False)
         self._parents, self._childs = _socket.socketpair()
         # The broker must be able to do no more than the command could have.
         kernel.drop_privileges()
@@ -38,7 +40,10 @@ class Handover:
         try:
             for _, _, listener in self._parents.recvmsg(1, _socket.CMSG_SPACE(4))[1]:
                 os.close(os.open(f"/proc/{child}/mem", os.O_RDONLY))
-                broker = Broker(int.from_bytes(listener, sys.byteorder), self._guard, self._plan["scratch"])
+                repositories = Repositories(self._guard, self._plan["made"], self._plan["report"])
+                broker = Broker(
+                    int.from_bytes(listener, sys.byteorder), self._guard, self._plan["scratch"], repositories
+                )
                 _thread.start_new_thread(broker.serve, ())
                 self._parents.send(b".")
         except OSError:

@@ -55,7 +55,10 @@ class Guard:
         )
 
     def lists(self, path: str) -> bool:
-        return f"{path.casefold()}/".startswith(self._fixed) or self._matches(self.globs, path, exactly=False)
+        return f"{path.casefold()}/".startswith(self._fixed) or self.by_law(path)
+
+    def by_law(self, path: str) -> bool:
+        return self._matches(self.globs, path, exactly=False)
 
     def _matches(self, globs: list[str], path: str, exactly: bool) -> bool:
         if not globs or not path.startswith(self._writable[0]):
