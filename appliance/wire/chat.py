@@ -63,6 +63,8 @@ class Serve(Message):
     query: bytes = b""
     headers: list[tuple[bytes, bytes]] = []
     offers: list[Offer] = []
+    clone: str = ""
+    """The folder of the repository that the workspace was created from."""
 
 
 class Head(Message):

@@ -87,7 +87,9 @@ class Hosted:
         try:
             await record(AgentTurn(chain="", thread=thread.id, turn=turn.id, session=ticket.session_id))
             async with aclosing(Shell(self._seat.workspace_id, visit.terms.actor)) as shell:
-                executor = await WorkspaceExecutor.open(shell, thread.workspace, partial(self._shelf.mark, thread.id))
+                executor = await WorkspaceExecutor.open(
+                    shell, thread.workspace, visit.clone, partial(self._shelf.mark, thread.id)
+                )
                 if executor.root != thread.workspace:
                     self.threads.change(thread.id, workspace=executor.root)
                 yield Equipment(

@@ -142,13 +142,3 @@ def test_where_bubblewrap_cannot_start_nothing_that_needs_it_runs(chat):
     finally:
         chat.lab.run(f"{inside} umount /.appliance/ssh/lib/bwrap")
     assert bound.outputs(bash("echo ran")) == ["ran"]
-
-
-def test_the_tools_need_no_program_of_the_images(chat):
-    """Last, since it leaves the workspace with none."""
-    folder = chat.folder({LAW: law("docs")})
-    chat.workspace.run("/.appliance/busybox mv /usr/bin /usr/bin.gone; /.appliance/busybox chmod 0 /usr/lib", root=True)
-    said = chat.thread(workspace=folder).outputs(
-        write("a.txt", "needle\n"), ("search", {"pattern": "need"}), bash("cat a.txt; python3 -V")
-    )
-    assert said == ["Created a.txt", "a.txt:1:needle", "needle\nsh: python3: not found\n[exit status 127]"]

@@ -57,6 +57,9 @@ def test_a_dev_container_is_honoured_and_built_once(team, base):
     assert sh(team, "first", "cat ~/order /built") == f"{order}fallback one\n"
     said = sh(team, "first", f'echo "$USER $BOTH $PATH $HTTPS_PROXY"; touch /workspaces/{repo.name}/.git/mine')
     assert said.startswith(f"app hello |{clone} /opt/extra:/usr/local/sbin:") and "elsewhere" not in said
+    team.cli("credential set anthropic", stdin=b"sk-ant-LABSECRET-chat")
+    sh(team, "first", "mkdir -p ~/second/.git")
+    assert team.json("agent exec --ws first hello")["workspace"] == clone
     assert "tabSize" in sh(team, "first", "cat .local/share/code-server/Machine/settings.json; ! grep prefix .npmrc")
     assert [each["port"] for each in team.json("ws ports first")] == [3000]
     named = [

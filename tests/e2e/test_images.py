@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.e2e.browsing import answer, press
+from tests.e2e.chat_driving import bash, calls, write
 from tests.e2e.client_driving import Laptop
 from tests.e2e.driving import eventually
 from tests.e2e.image_driving import blobs, busybox, docker_archive, entry, folder, link, oci_archive, sh
@@ -50,6 +51,10 @@ def test_busybox_gives_a_working_shell_with_the_images_own_user_and_variables(cr
     )
     assert "/home/app" in sh(org, "tiny", "/.appliance/ssh/sftp-server </dev/null; readlink /workspaces")
     assert "needs an image with glibc" in sh(org, "tiny", "/.appliance/start-editor /tmp/s transfer 2>&1 || true")
+    org.cli("credential set anthropic", stdin=b"sk-ant-LABSECRET-chat")
+    made = calls(write("note"), ("search", {"pattern": "^text"}), bash("cat note; id -un"))
+    tools = laptop.json(f"agent exec --ws tiny --auto --sandbox workspace-write '{made}'")["tools"]
+    assert [each["output"] for each in tools] == ["Created note", "note:1:text", "text\napp"]
     assert "has no git" in laptop.run("appliance image log small").stdout
     admin = Person.signed_in(org.lab, crew.admin)
     assert admin.call("POST", "orgs/-/workspaces/box/update", {"image": "small"}).status == 403

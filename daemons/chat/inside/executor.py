@@ -4,7 +4,8 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from appliance.agent.executor import Command, Finished, Match, SandboxKind, Search
 from appliance.agent.sandbox.environment import UNATTENDED
@@ -34,9 +35,9 @@ class WorkspaceExecutor:
         self._probed = False
 
     @classmethod
-    async def open(cls, shell: Shell, folder: str, changing: Callable[[], None]) -> "WorkspaceExecutor":
+    async def open(cls, shell: Shell, folder: str, clone: str, changing: Callable[[], None]) -> "WorkspaceExecutor":
         """`changing` is told before and after whatever may change a file."""
-        said = await shell.ask(f"work in {folder or 'the home folder'}", "survey", folder, most=2 * LONGEST_PATH)
+        said = await shell.ask(f"work in {folder or 'the home folder'}", "survey", folder, clone, most=2 * LONGEST_PATH)
         interpreter, _, root = _name(said).removesuffix("\0").partition("\0")
         if not (root.startswith("/") and root.isprintable()):
             raise Invalid(f"cannot work in {root[:200]!a}: its name cannot be shown")

@@ -7,8 +7,10 @@ replaced, so that is looked for when the command has ended, and undone.
 import os
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, takewhile
+
+from msgspec.structs import replace
 
 from appliance.agent.config import PROJECT_FOLDER
 from appliance.agent.executor import Confinement, Finished

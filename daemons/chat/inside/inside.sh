@@ -45,12 +45,13 @@ plain() {
     [ -f "$1" ] || fail 64 "it is not a plain file"
 }
 
-# Says the shell for commands, and the folder: the one given, or else the only repository in the home folder, or that.
+# Takes a folder, and the clone that the workspace began with. Says the shell for commands, and the first that there is
+# of those two, the only repository in the home folder, and the home folder.
 survey() {
     for shell in /bin/bash /usr/bin/bash /usr/local/bin/bash /bin/sh ''; do [ ! -x "$shell" ] || break; done
     case $1 in
     '')
-        set -- "$HOME"/*/.git
+        if [ -n "$2" ] && [ -e "$HOME/$2/.git" ]; then set -- "$HOME/$2/.git"; else set -- "$HOME"/*/.git; fi
         if [ $# = 1 ] && [ -e "$1" ]; then follow "${1%/.git}"; else follow "$HOME"; fi
         ;;
     '~' | '~/'*) follow "$HOME${1#?}" ;;
@@ -157,13 +158,13 @@ run() {
 # Ends every process that a request has started. Each one's children come to the init, and so to the next round.
 sweep() {
     read -r own _ </proc/self/stat
-    rounds=0 found=yes
-    while [ -n "$found" ] && [ $((rounds += 1)) -le 500 ]; do
-        found=''
+    # One empty round proves nothing: a parent may have ended by itself just after its child was passed over.
+    rounds=0 empty=0
+    while [ $((empty += 1)) -le 2 ] && [ $((rounds += 1)) -le 500 ]; do
         for file in $(grep -lsE "^PPid:.($PPID|$server)\$" /proc/[0-9]*/status); do
             pid=${file#/proc/} && pid=${pid%/status}
             if [ "$pid" != $$ ] && [ "$pid" != "$own" ] && [ -d "/proc/$pid" ]; then
-                found=yes
+                empty=0
                 kill -9 "$pid" || [ ! -d "/proc/$pid" ] || sudo -n /.appliance/busybox kill -9 "$pid"
             fi
         done

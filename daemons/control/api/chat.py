@@ -53,7 +53,8 @@ def _admitted(app: App, caller: Caller, org: str, name: str, method: str, route:
     if chat.STARTS_TURN.match(path) and workspace.state == "stopped":
         app.workspaces.start(caller, workspace)
     offers = [] if route.startswith("approvals/") or route.endswith("/interrupt") else access.offers(workspace)
-    return replace(request_for(access, caller, seat, "work", method, path), offers=offers)
+    clone = app.images.setups.of(workspace.id)[0].folder
+    return replace(request_for(access, caller, seat, "work", method, path), offers=offers, clone=clone)
 
 
 async def _pass_on(app: App, caller: Caller, org: str, name: str, route: str, request: Request) -> Response:

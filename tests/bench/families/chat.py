@@ -33,7 +33,7 @@ def _delays(thread, words, pause, before=()):
                 break
     ran = thread.finish(turn)
     assert (ran.turn["status"], len(delays)) == ("completed", words), ran.turn
-    assert [call["detail"] for call in ran.calls] == ["42"] * len(before)
+    assert [call["detail"] for call in ran.calls] == ["42"] * len(before), ran.calls
     return delays
 
 
@@ -50,7 +50,7 @@ def tool(lab):
     def each_call(call, expected, **settings):
         thread = chat.thread(workspace=folder, **FULL_ACCESS, **settings)
         plain, ran = thread.run("hello"), thread.run(calls(*[call] * CALLS))
-        assert [each["detail"] for each in ran.calls] == [expected] * CALLS
+        assert [each["detail"] for each in ran.calls] == [expected] * CALLS, [each["detail"] for each in ran.calls]
         return (ran.turn["duration_ms"] - plain.turn["duration_ms"]) / CALLS
 
     sides = {
