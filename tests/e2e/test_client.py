@@ -212,4 +212,5 @@ def test_a_member_verifies_a_label_with_the_appliances_own_key(lab):
     )
     laptop.run(f"appliance ws create afar --repo acme/app; appliance ws exec afar -- sh -ec {shlex.quote(push)}")
     laptop.run("appliance ws cp afar:app .; appliance ws rm afar --yes")
+    lab.run("appliance ws purge afar --yes")
     assert ": verified" in laptop.run("cd app; appliance label verify HEAD").stdout

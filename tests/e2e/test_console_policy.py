@@ -175,7 +175,7 @@ def test_every_page_that_a_role_is_offered_opens_cleanly_on_a_phone(browser, tea
         re.match(r"\w+ /v1/orgs/[^/]+/([\w-]+)", each)[1] for each in changes if "/v1/orgs/" + team.name + "/" in each
     }
     if role in ("member", "auditor"):
-        assert offered == ({"workspaces"} if role == "member" else set())
+        assert offered == ({"workspaces", "images", "dotfiles"} if role == "member" else set())
     else:
         assert {"workspaces", "members", "policy", "egress", "gate", "credentials", "model"} <= offered
 

@@ -115,6 +115,7 @@ def test_privileged_is_an_operators_choice_and_is_recorded_marked_and_taken_back
     org.event("workspace.privileged", workspace=workspace.name)
     pages = [f"{CONSOLE}/orgs/{org.name}/workspaces{page}" for page in ("", f"/{workspace.name}")]
     assert all(b">privileged<" in admin.get(page).body for page in pages)
+    assert b"Not promised" in admin.get(f"{CONSOLE}/orgs/{org.name}/boundary").body
     whole = "ip link add spare type bridge && docker info --format '{{.Host.Security.Rootless}}'"
     assert workspace.run(whole, root=True).stdout == "false\n"
     raised = workspace.run("cd /sys/fs/cgroup; cd pids; echo max >pids.max", root=True, check=False)

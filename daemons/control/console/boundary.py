@@ -63,6 +63,10 @@ def _layers(app: Services, caller: Caller, org: Org, stated: policy.PolicyView) 
         f"Unprivileged containers, {'with' if stated.traits['sudo'] == 'yes' else 'without'} sudo",
         "No credential inside" if stated.traits["github_token"] == "never" else "A read-only GitHub token inside",
     ]
+    firewall = by_network("Dropping by default", "IPv4, IPv6 and forged sources", "Read back every minute")
+    if privileged := values["docker"] == "privileged":
+        inside = ["Docker is privileged", "Nothing is promised of credentials"]
+        firewall = firewall._replace(tone="warn", state="Not promised: Docker is privileged") if network else firewall
     egress = [f"{counted(rules.count('allow'), 'rule')} allow, {rules.count('deny'):,} block", "DNS forwards nothing"]
     brokers = [
         f"Git: {granted:,} {'repository' if granted == 1 else 'repositories'} granted",
@@ -71,12 +75,12 @@ def _layers(app: Services, caller: Caller, org: Org, stated: policy.PolicyView) 
     return {
         "door": Layer("good", "TLS by a front end" if app.context.config.door.front_end else "TLS", door),
         "workspace": Layer(
-            "warn" if {"failed", "paused"} & set(states) else "good" if "running" in states else "idle",
+            "warn" if privileged or {"failed", "paused"} & set(states) else "good" if "running" in states else "idle",
             f"{states.count('running'):,} of {len(states):,} running" if states else "None yet",
             inside,
         ),
         "network": by_network("No route out", "A namespace of its own, with no uplink"),
-        "firewall": by_network("Dropping by default", "IPv4, IPv6 and forged sources", "Read back every minute"),
+        "firewall": firewall,
         "egress": unless_down(
             Layer("good" if denying else "warn", "Denying unlisted" if denying else "Only observing", egress),
             "dns",
