@@ -152,6 +152,13 @@ def test_a_no_always_wins_and_only_a_saved_one_erases(user, run, saved, variable
     assert len(kept(user)) == (0 if saved == "false" else 1 + on)
 
 
+def test_an_agent_that_a_command_starts_inherits_the_no(user, provider, run):
+    user.env["APPLIANCE_TELEMETRY"] = "0"
+    provider.says(call("bash", command="echo is $APPLIANCE_TELEMETRY"))
+    run("go")
+    assert provider.results() == ["is 0"]
+
+
 def test_turning_it_off_erases_all_binds_a_running_agent_and_outlasts_an_upgrade(user, run, monkeypatch):
     user.env["APPLIANCE_TELEMETRY"] = "1"
     run()
