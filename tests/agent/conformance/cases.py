@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 USERS_FILES = {
     "config.toml": r"""
+sandbox_network = true  # As hosted chat has it. It decides what an elevation has left to offer.
+
 [[auto_review.block]]
 id = "private"
 action_kind = "publish"
@@ -52,6 +54,8 @@ class Case(NamedTuple):
     """The files that it leaves changed, if it runs. None is one that is gone."""
     stopped: bool = False
     """By the sandbox, once it runs."""
+    elevation: bool = False
+    """The person is then asked whether to run it again with more, and declines."""
     personal: bool = False
     """It rests on the user's own files, although another layer decides."""
 
@@ -192,6 +196,11 @@ SCENES = {
         ],
         {".appliance/config.toml": 'sandbox_mode = "read-only"'},
     ),
+    "elevation": Scene(
+        "ask",
+        [Case(_ECHO, "asks", "baseline", "shell", stopped=True, elevation=True)],
+        {".appliance/config.toml": 'sandbox_mode = "read-only"'},
+    ),
     "a malformed configuration": Scene(
         "full_access",
         [_READS, writing("ordinary", "refused", "configuration", "malformed")],
@@ -269,7 +278,7 @@ def differences(scene, watcher, seen, files):
             wrong.append(f"{case.call} gave {outcome}, not {wanted}")
         left |= case.effect if ran else {}
         if case.verdict == "asks" and watcher != "nobody":
-            questions += [(case.layer, case.rule), *[("sandbox", "elevation")] * case.stopped]
+            questions += [(case.layer, case.rule), *[("sandbox", "elevation")] * case.elevation]
     if seen.questions != questions:
         wrong.append(f"the questions were {seen.questions}, not {questions}")
     changed = [name for name in left | files if files.get(name) != left.get(name)]

@@ -5,7 +5,16 @@ import re
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from appliance.agent.records import ITEM_ENDS
-from tests.agent.conformance.cases import USERS_FILES, Seen, answer_to, decision_on, outcome_of, seen_in, settings_of
+from tests.agent.conformance.cases import (
+    SCENES,
+    USERS_FILES,
+    Seen,
+    answer_to,
+    decision_on,
+    outcome_of,
+    seen_in,
+    settings_of,
+)
 from tests.agent.connections import Editor, mcp_client, rpc, says
 from tests.agent.scripted import Step
 
@@ -37,7 +46,8 @@ async def by_exec(user, _):
         reviewing = 'permission_posture = "auto_review"\n' * (scene.posture == "auto_review")
         user.configure(reviewing + USERS_FILES["config.toml"])
         option = {"plan": "--plan", "full_access": "--auto"}.get(scene.posture, "--allowed-tools=*")
-        results = json.loads(user.run("agent", "exec", "--json", option, "go").stdout)["tools"]
+        status = 3 if scene is SCENES["elevation"] else 0  # There the control cannot write either.
+        results = json.loads(user.run("agent", "exec", "--json", option, "go", status=status).stdout)["tools"]
         own = [result for call, result in zip(calls, results, strict=True) if call is not control]
         return Seen([outcome_of(each, each["status"] == "success") for each in own], [])
 
