@@ -5,9 +5,11 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import msgspec
+from twisted.internet.defer import Deferred
 
-from appliance.audit.events import Counted
+from appliance.audit.events import AnyEvent, Counted
 from appliance.audit.floods import Folder
+from appliance.errors import Unavailable
 from appliance.policy.egress import Decision, EgressPolicy, RuleSet, Subject
 from appliance.policy.hosts import Host
 from appliance.rates import Allowance
@@ -71,6 +73,13 @@ class Tenant:
         if not self.subject.workspace_id:
             return UNKNOWN_SOURCE
         return self.gateway.policy.decide(self.subject, host, port, time.time())
+
+    async def record(self, event: AnyEvent) -> None:
+        """Return once it is written."""
+        written: Deferred[str | None] = Deferred()
+        self.office.recorder.record(event, written.callback)
+        if problem := await written:
+            raise Unavailable(f"refused, because it cannot be recorded: {problem}")
 
     def report(self, host: str, port: int | None, reason: str, askable: bool) -> None:
         """Tell control, which opens an approval request and can explain the failure to the developer."""

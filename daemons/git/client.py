@@ -138,10 +138,7 @@ class Client(Caller):
 
     async def record(self, event: AnyEvent) -> None:
         await self.pace()
-        written: Deferred[str | None] = Deferred()
-        self.office.recorder.record(event, written.callback)
-        if problem := await written:
-            raise Unavailable(f"refused, because it cannot be recorded: {problem}")
+        await super().record(event)
 
     def refused(self, target: str, reason: str) -> None:
         if not self.folder.absorbs((target, reason), "deny", self.office.monotonic()):

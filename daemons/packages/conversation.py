@@ -7,6 +7,7 @@ from typing import Any
 import h11
 from OpenSSL import SSL
 from twisted.internet.defer import CancelledError, Deferred
+from twisted.internet.task import deferLater
 
 from appliance import paths
 from appliance.errors import ApplianceError, Unavailable
@@ -99,9 +100,12 @@ class Conversation:
             await stream.drained()
 
     async def _attempt(self, call: Call) -> ApplianceError | None:
-        guest = self._guest
+        guest, waits = self._guest, not self._guest.turns.tokens
         try:
             async with guest.turns:
+                if waits:
+                    # Or waiters that are refused at once would wake each other, a level deeper in the stack each time.
+                    await deferLater(guest.proxy.reactor, 0)
                 await _route(call)
         except Refused as refusal:
             guest.refused(self._origin, call.method, refusal)

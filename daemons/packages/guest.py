@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from twisted.internet.defer import Deferred, DeferredSemaphore
+from twisted.internet.defer import DeferredSemaphore
 from twisted.internet.task import deferLater
 
 from appliance.audit.events import AnyEvent
 from appliance.audit.events.packages import PackageFlood, PackageRefused
-from appliance.errors import Unavailable
 from appliance.packages.hosts import RegistryHosts
 from appliance.policy.egress import Subject
 from appliance.policy.packages import PackagePolicy, Refused, Terms
@@ -77,10 +76,7 @@ class Guest(Tenant):
     async def record(self, event: AnyEvent) -> None:
         while not self._events.take(self.office.monotonic()):
             await deferLater(self.proxy.reactor, len(self.connections) / EVENTS_PER_SECOND)
-        written: Deferred[str | None] = Deferred()
-        self.office.recorder.record(event, written.callback)
-        if problem := await written:
-            raise Unavailable(f"refused, because it cannot be recorded: {problem}")
+        await super().record(event)
 
     def refused(self, origin: Origin, method: str, refusal: Refused) -> None:
         key, release = (origin.host, method, str(refusal)), refusal.release

@@ -101,7 +101,7 @@ class Rig:
         config = HostConfig(presets=PRESETS, package_indexes=INDEXES, package_cache_bytes=cache_bytes)
         office, outbound = Office(self.record, lambda: self.now), Outbound(dialler, folder / "roots.crt")
         self.proxy, self.tenants = build(self.reactor, office, config, outbound, self._hostd, self.cache)
-        self.reactor.listenUNIX(self._socket, Factory.forProtocol(partial(Reception, self.tenants)))
+        self.reactor.listenUNIX(self._socket, Factory.forProtocol(partial(Reception, self.tenants)), backlog=1024)
         self._thread = threading.Thread(target=self.reactor.run, args=[False])
         self._thread.start()
         self.set_policy()

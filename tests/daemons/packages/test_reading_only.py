@@ -2,12 +2,15 @@
 
 import gzip
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from appliance.audit.events.packages import PackageRefused, PackageWritten
 from appliance.config import Network
+from daemons.packages.guest import REQUESTS_AT_ONCE
 from tests.daemons.packages.harness import FORGED
+from tests.e2e.driving import eventually
 from tests.lab.addresses import APT, NPM, PYPI, PYPI_FILES
 from tests.lab.registries.stock import npm_path
 
@@ -130,3 +133,17 @@ def test_plain_http_goes_through_the_company_proxy(make_rig):
 def test_everything_is_refused_once_the_policy_is_stale(rig):
     rig.now += 61
     assert ("no current policy" in rig.ask(LIB).reason, rig.seen) == (True, [])
+
+
+def test_a_workspace_that_fills_its_turns_holds_up_only_itself(rig):
+    rig.stock.npm("lib", {"1.0.0": 9})
+    guest = rig.tenants.by_workspace["acme"]
+    rig.call(lambda: [guest.turns.acquire() for _ in range(REQUESTS_AT_ONCE)])
+    with ThreadPoolExecutor(200) as pool:
+        waiting = [pool.submit(rig.ask, f"http://{APT}/upload", "PUT") for _ in range(200)]
+        try:
+            eventually(lambda: len(guest.turns.waiting) == 200, 30)
+            assert rig.ask(LIB, org="globex").status == 200
+        finally:
+            rig.call(guest.turns.release)
+        assert {each.result().status for each in waiting} == {403}
