@@ -13,11 +13,14 @@ check() {
     echo "== $((SECONDS - started)) s"
 }
 
-# The tests that share one lab run beside the others: much of each lane's time is spent waiting.
+# Most tests that share a lab run beside the others: much of each lane's time is spent waiting.
 both_lanes() {
     local output status=0
     output=$(mktemp)
-    nice pytest --durations=10 --lane rest -p no:cacheprovider >"$output" 2>&1 &
+    (
+        nice pytest --durations=10 --lane rest -p no:cacheprovider || status=$?
+        pytest --durations=10 --lane second -p no:cacheprovider && exit $status
+    ) >"$output" 2>&1 &
     pytest --durations=10 --lane shared || status=$?
     wait $! || status=$?
     cat "$output"

@@ -15,10 +15,13 @@ settings.register_profile(
 )
 settings.register_profile("long", settings.get_profile("quick"), max_examples=2000)
 
+# These run in a lab of their own once the rest are done, so that both lanes take about as long.
+IN_THE_SECOND_LAB = ("test_computer", "test_devcontainers", "test_docker", "test_images", "test_packages")
+
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the tests marked `long`")
-    parser.addoption("--lane", choices=["shared", "rest"], help="only the tests that use the shared lab, or the others")
+    parser.addoption("--lane", choices=["shared", "second", "rest"], help="a part of the tests, as test.sh runs them")
 
 
 def pytest_configure(config):
@@ -27,7 +30,8 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     def chosen(item):
-        lane = "shared" if "lab" in item.fixturenames else "rest"
+        in_lab = "second" if item.path.name.startswith(IN_THE_SECOND_LAB) else "shared"
+        lane = in_lab if "lab" in item.fixturenames else "rest"
         in_time = config.getoption("--long") or not item.get_closest_marker("long")
         return in_time and config.getoption("--lane") in (None, lane)
 
