@@ -20,7 +20,9 @@ _FROM_WORKER = decoder_for(FromWorker)
 
 # Workers are forked from a process that has imported the agent, and is started with the first of them.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["daemons.chat.worker"])
+_FORKS.set_forkserver_preload(
+    ["daemons.chat.worker", "appliance.agent.permissions.shell.syntax", "anyio._backends._asyncio"]
+)
 _forking = threading.Lock()
 
 

@@ -206,6 +206,31 @@ def test_a_worker_that_is_stuck_holds_up_no_other_workspace_and_no_revocation(ch
     assert thread.by(chat).finish(turn).turn["status"] == "interrupted"
 
 
+@pytest.mark.long
+def test_a_turn_outlasts_restarts_of_the_other_daemons(chat):
+    thread = chat.thread()
+    waiting = bash("echo begun; until test -e restarted; do sleep 0.05; done")
+    turn = thread.until_printed(thread.start(calls(waiting, bash("echo after")), **FULL_ACCESS), "begun")
+    supervise(chat.lab, "restart", "hostd", "control", "model", "frontdoor")
+    chat.lab.wait_until_healthy()
+    chat.workspace.run("touch restarted")
+    assert [call["detail"] for call in thread.finish(turn).calls] == ["begun", "after"]
+
+
+@pytest.mark.long
+def test_a_workspace_has_only_so_many_turns_and_its_worker_ends_when_idle(chat):
+    threads = [chat.thread() for _ in range(65)]
+    turns = [each.start(calls(bash("true"))) for each in threads[:64]]
+    assert chat.call("POST", f"{threads[64].path}/turns", {"prompt": "one more"}).status == 429
+    for thread, turn in zip(threads, turns, strict=False):
+        assert thread.finish(turn, lambda _: ALLOW).turn["status"] == "completed"
+    holders = f"find /proc/[0-9]*/fd -lname '*/{chat.workspace.id}/history/threads.db' 2>/dev/null || :"
+    assert chat.lab.run(holders).stdout
+    time.sleep(60)
+    eventually(lambda: not chat.lab.run(holders).stdout)
+    assert threads[64].run("one more").turn["status"] == "completed"
+
+
 def test_history_is_private_until_a_setting_shares_it_and_then_readings_are_recorded(chat, scene):
     thread, org = chat.thread(), chat.org
     thread.run("a private thought")
