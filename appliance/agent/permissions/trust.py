@@ -53,12 +53,6 @@ def _mark(home: Path, workspace: Path) -> Path:
     return home / "trusted" / hashlib.sha256(os.fsencode(workspace.resolve())).hexdigest()
 
 
-def awaits_trust(home: Path, workspace: Path) -> bool:
-    """Raises ApplianceError if the file is malformed."""
-    found = ProjectHooks.of(workspace)
-    return bool(found.hooks()) and not found.is_trusted(home)
-
-
 def revoke(home: Path, workspace: Path) -> None:
     mark = _mark(home, workspace)
     try:

@@ -5,7 +5,7 @@ import msgspec
 import pytest
 from click.testing import CliRunner
 
-from appliance.agent.permissions.trust import awaits_trust
+from appliance.agent.permissions.trust import ProjectHooks
 from appliance.cli.agent_trust import trust
 from appliance.errors import Forbidden, Invalid
 from tests.agent.permissions.desk import KEY, YES, bash, read, table, verdict, write
@@ -108,6 +108,10 @@ def test_a_hook_that_decides_cannot_run_in_the_background(desk):
 
 def trusting(desk, *words):
     return CliRunner().invoke(trust, [str(desk.root), *words], env={"APPLIANCE_HOME": str(desk.home)})
+
+
+def awaits_trust(home, workspace):
+    return not ProjectHooks.of(workspace).is_trusted(home)
 
 
 def test_a_projects_hooks_run_only_while_that_file_is_trusted_in_that_folder(desk):
