@@ -21,6 +21,20 @@ MOST_PER_MEMBER = 20
 _NO_CODE = "this code has been used, is over ten minutes old, or is another appliance's; get a new one"
 
 
+def drop_computers(context: Context, actor: str, member: Member | None, reason: str) -> None:
+    """For use inside a larger change, after which `take_effect` cuts what they had open."""
+    if member:
+        for computer in context.store.rows(Computer, "SELECT * FROM computers WHERE owner_id = ?", member.id):
+            _drop(context, actor, computer, member, reason, [])
+        context.store.execute("DELETE FROM computer_codes WHERE member_id = ?", member.id)
+
+
+def _drop(context: Context, actor: str, computer: Computer, owner: Member, reason: str, before: list[AnyEvent]) -> None:
+    event = ComputerRemoved(**context.directory.about(computer, actor), reason=reason, member=owner.email)
+    with context.journal.change([*before, event], waits=False):
+        context.store.execute("DELETE FROM computers WHERE id = ?", computer.id)
+
+
 class Register:
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -111,10 +125,6 @@ class Register:
 
     def remove(self, actor: str | None, computer: Computer, before: list[AnyEvent]) -> None:
         """With no actor, the computer itself asks."""
-        owner = self._directory.owner(computer)
-        if owner:
-            about = self._directory.about(computer, actor or owner.email)
-            event = ComputerRemoved(**about, reason="revoked" if actor else "unenrolled", member=owner.email)
-            with self._context.journal.change([*before, event], waits=False):
-                self._store.execute("DELETE FROM computers WHERE id = ?", computer.id)
+        if owner := self._directory.owner(computer):
+            _drop(self._context, actor or owner.email, computer, owner, "revoked" if actor else "unenrolled", before)
         self._context.take_effect()

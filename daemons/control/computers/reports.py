@@ -12,7 +12,7 @@ from appliance.audit.events import AnyEvent
 from appliance.audit.events.computer import EgressReported, ReportsMissing
 from appliance.errors import Invalid, Throttled
 from appliance.policy.egress import Decision, Subject
-from appliance.policy.hosts import LONGEST_HOST, parse_host
+from appliance.policy.hosts import parse_host
 from appliance.rates import Allowance
 from appliance.wire.computer import Passage, Profile, Receipt, Reports
 from appliance.wire.door import Ticket
@@ -97,7 +97,8 @@ class ReportDesk:
             host: str = (name := parse_host(passage.host))
             decision = self._context.policies.compiled(org).policy.decide(subject, name, passage.port, time.time())
         except Invalid:
-            host = ascii(passage.host)[1:-1][:LONGEST_HOST]
+            # It is not quoted: it could be a path.
+            host = "(invalid)"
             decision = Decision("deny", "that is not a valid host", "invalid host")
         return EgressReported(
             **about,

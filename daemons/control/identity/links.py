@@ -7,6 +7,7 @@ from appliance.audit.events import PLATFORM_CHAIN
 from appliance.audit.events.identity import AccountChanged, LinkMade
 from appliance.errors import ApplianceError, Forbidden, Invalid, NotFound
 from appliance.names import parse_email, parse_full_name
+from daemons.control.computers.register import drop_computers
 from daemons.control.context import Context
 from daemons.control.directory import Actor
 from daemons.control.identity.accounts import ROOT, Caller, digest, new_secret
@@ -68,7 +69,7 @@ class Links:
         raise NotFound(_SPENT)
 
     def use(self, secret: str, password: str, email: str | None, name: str | None) -> Caller:
-        """Sets the password, and ends the second factor and every session and token."""
+        """Sets the password, and ends the second factor and every session, token and computer."""
         _, whose = self.holder(secret)
         if whose is None and email is None:
             raise Invalid("give your email address, which you will sign in with")
@@ -85,6 +86,7 @@ class Links:
                 statement = "UPDATE accounts SET password_hash = ?, totp_secret = NULL, sso_subject = NULL WHERE id = ?"
                 self._store.execute(statement, hashed, whose.own().id)
                 self._sessions.drop(whose, whose, self._sessions.of(whose), "the account was reset")
+                drop_computers(self._context, email, whose.member, "the account was reset")
         self._context.take_effect()
         if name and whose.member:
             self._people.set_name(whose, whose.member, name)

@@ -10,6 +10,7 @@ from appliance.door.sso import Claimed, Settings
 from appliance.errors import Forbidden, Invalid, NotFound
 from appliance.names import parse_full_name
 from appliance.wire.door import FRONT_DOOR, AskProvider, ProviderSaid
+from daemons.control.computers.register import drop_computers
 from daemons.control.context import Context
 from daemons.control.directory import Actor, Org
 from daemons.control.identity.accounts import Caller
@@ -75,6 +76,7 @@ class SingleSignOn:
             raise Forbidden(f"{whose.name} is suspended; an admin can lift that")
         if settings.groups and claimed.role is None:
             if known and not known[0].operator:
+                drop_computers(self._context, _PROVIDER.name, known[0].member, "its member is in none of the groups")
                 self._sessions.revoke(_PROVIDER, known[0], self._sessions.of(known[0]))
             raise Forbidden(f"{claimed.email} is in none of the groups that may use {org.name}; ask an admin")
         if whose is None and claimed.role is None:

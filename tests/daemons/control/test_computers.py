@@ -10,7 +10,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from appliance.audit.events.computer import EgressReported, ReportsMissing
+from appliance.audit.events.computer import ComputerRemoved, EgressReported, ReportsMissing
+from appliance.door.sso import Claimed, Settings
 from appliance.enrol.code import parse_code
 from appliance.enrol.spool import Spool
 from appliance.errors import Forbidden, Invalid, NotFound, Unauthenticated, Unavailable
@@ -114,6 +115,36 @@ def test_a_code_takes_the_right_to_the_members_account_and_ends_with_its_makers_
         host.enrol(secret)
 
 
+@pytest.mark.parametrize("how", ["reset", "left the provider's groups"])
+def test_what_ends_all_of_a_members_access_revokes_their_computers_and_no_others(host, how):
+    def sign_in(role):
+        groups = {"member": ["dev"]}
+        provider = Settings(
+            issuer="https://i.test",
+            client_id="c",
+            name="I",
+            scopes=[],
+            groups_claim="g",
+            groups=groups,
+            trust_email=True,
+        )
+        host.app.sso.account_for(host.org, provider, Claimed("https://i.test cy", "cy@a.test", "", role), None, "")
+
+    theirs, host.member = host.member, host.caller("ann@a.test").member
+    others, host.member = host.enrol(), theirs
+    computer = host.enrol()
+    sign_in("member")
+    link = host.app.links.make(ROOT, host.caller("cy@a.test"))[0]
+    assert set(host.context.policies.for_daemons(host.org).computers) == {others.id, computer.id}
+    if how == "reset":
+        host.app.links.use(link, "correct-horse-lab", None, None)
+    else:
+        with pytest.raises(Forbidden, match="none of the groups"):
+            sign_in(None)
+    assert set(host.context.policies.for_daemons(host.org).computers) == {others.id}
+    assert [each.member for each in host.events(ComputerRemoved)] == ["cy@a.test"]
+
+
 def test_a_member_revokes_only_their_own(host):
     computer = host.enrol()
     host.app.people.add_member(ROOT, host.org, "eve@a.test", "member")
@@ -166,12 +197,12 @@ def test_a_malformed_report_is_refused_whole(host, spoil):
 
 def test_the_host_judges_each_report_itself(host):
     host.enrol()
-    host.send(batch(1, "PINNED.test.", "never.test", "github.com", "\x1b[2J\n"))
+    host.send(batch(1, "PINNED.test.", "never.test", "github.com", "a.test/private?\x1b"))
     assert [(each.host, each.would, each.outcome) for each in host.events(EgressReported)] == [
         ("pinned.test", "allow", "allow"),
         ("never.test", "deny", "observe"),
         ("github.com", "deny", "observe"),
-        (r"\x1b[2J\n", "deny", "observe"),
+        ("(invalid)", "deny", "observe"),
     ]
 
 
