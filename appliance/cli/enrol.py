@@ -33,6 +33,13 @@ It only dials out, and the appliance can run nothing here. `appliance unenrol` r
 """
 
 
+def _asked_code() -> str:
+    if sys.stdin.isatty():
+        return str(click.prompt("Code", hide_input=True, err=True))
+    # A code is ASCII, so this reads it from UTF-16 too.
+    return sys.stdin.buffer.read(1000).decode("ascii", "ignore")
+
+
 def _trusted(origin: str, code: Code) -> sign_in.SignIn:
     try:
         if code.fingerprint:
@@ -91,9 +98,7 @@ def enrol(url: str, code: str | None, name: str | None, yes: bool) -> None:
     home, origin, name = Home(), sign_in.parse_origin(url), name or identity.own_name()
     if home.path_of(Enrolment).exists():
         raise Conflict(f"this computer is enrolled at {home.enrolment().origin}; run `appliance unenrol` first")
-    if code is None:
-        code = click.prompt("Code", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.read(1000)
-    parsed = parse_code(code)
+    parsed = parse_code(_asked_code() if code is None else code)
     to = _trusted(origin, parsed)
     say(NOTICE.format(origin=origin, name=name))
     confirm("Enrol this computer?", yes)
@@ -138,7 +143,7 @@ def unenrol() -> None:
         return
     enrolment = home.read(Enrolment)
     try:
-        unsent = minding.stop(home)
+        unsent = minding.drain(home) if enrolment else minding.stop(home)
         if enrolment:
             _take_leave(home, enrolment, unsent)
         _clear(home, enrolment.made if enrolment else [])

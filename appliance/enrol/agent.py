@@ -173,6 +173,8 @@ class Agent:
         elif listener == "proxy":
             await self._observer.serve(head, reader, writer)
         else:
+            if listener == "gh":
+                listener += f" {ports.process_at(writer.get_extra_info('socket'))}"
             await (await self._link.channels(LINK_SECONDS)).carry(listener, head, reader, writer)
 
     async def _answer(self, words: list[bytes], writer: StreamWriter) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from appliance.enrol import codex
 from appliance.enrol.home import GOVERNED, Enrolment, Home, Running
+from appliance.enrol.ports import LOOPBACK
 from appliance.files import write_atomically
 from appliance.git.names import parse_git_host
 from appliance.git.workspace import gh_environment, gitconfig, quoted
@@ -60,6 +61,12 @@ def keep_systems_git_settings(home: Home) -> None:
             write_atomically(home.systems_gitconfig, content)
 
 
+def _unremembered(running: Running, earlier: str) -> str:
+    """git offers a proxy's password to the member's credential helper. Only this scope outranks their own file."""
+    settings = (f"'credential.http://{LOOPBACK}:{running.ports[port]}.helper='" for port in ("git", "proxy"))
+    return " ".join(filter(None, [earlier, *settings]))
+
+
 def governed(
     outer: Mapping[str, str], home: Home, enrolment: Enrolment, running: Running, profile: Profile
 ) -> dict[str, str]:
@@ -72,9 +79,10 @@ def governed(
         **{name.lower(): value for name, value in proxies.items() if os.name != "nt"},
         "NODE_USE_ENV_PROXY": "1",
         "GIT_CONFIG_SYSTEM": str(home.gitconfig),
+        "GIT_CONFIG_PARAMETERS": _unremembered(running, outer.get("GIT_CONFIG_PARAMETERS", "")),
         "GH_CONFIG_DIR": str(home.gh),
         **gh_environment(profile.gh_host and parse_git_host(profile.gh_host)),
-        **clients.environment(clients.workspace_key(running.secret), f"http://127.0.0.1:{running.ports['model']}"),
+        **clients.environment(clients.workspace_key(running.secret), f"http://{LOOPBACK}:{running.ports['model']}"),
         **codex.variables(home, outer),
         GOVERNED: enrolment.name,
     }

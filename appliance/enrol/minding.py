@@ -14,7 +14,8 @@ import msgspec
 from appliance import __version__
 from appliance.enrol.home import Home, Running, Standing
 from appliance.enrol.ports import LOOPBACK
-from appliance.errors import Unavailable
+from appliance.errors import ApplianceError, Unavailable
+from appliance.wire.computer import MOST_REPORTS_AT_ONCE
 
 T = TypeVar("T")
 
@@ -100,6 +101,20 @@ def stop(home: Home) -> int:
         left = _within(ANSWER_SECONDS, waiting)
     if left is None:
         raise Unavailable(f"the agent does not stop; end the process that has {home.spool} open")
+    return left
+
+
+def drain(home: Home) -> int:
+    """Stop the agent, after starting it for as long as that gets reports through. Return how many are left."""
+    left = stop(home)
+    while left:
+        try:
+            ensure(home)
+        except ApplianceError:
+            break
+        before, left = left, stop(home)
+        if before - left < MOST_REPORTS_AT_ONCE:
+            break
     return left
 
 

@@ -4,6 +4,7 @@ Text frames hold the messages below, as JSON. Binary frames carry many connectio
 its kind and the connection's number.
 """
 
+import re
 import struct
 from typing import Annotated
 
@@ -15,9 +16,11 @@ PROOF_HEADER = "computer-proof"
 
 FRAME = struct.Struct("!BI")
 OPEN, DATA, CREDIT, CLOSE = range(4)
-"""OPEN names one of BROKER_OF. CREDIT holds a COUNT of bytes that have been passed on."""
+"""OPEN holds a LISTENER. CREDIT holds a COUNT of bytes that have been passed on."""
 COUNT = struct.Struct("!I")
 BROKER_OF = {"git": "git", "gh": "git", "model": "model"}
+LISTENER = re.compile(r"git|model|gh [0-9]{1,10}")
+"""The number tells one run of gh from another. It can only narrow what the computer's own calls are about."""
 MOST_CONNECTIONS = 128
 
 PIECE_BYTES = 1 << 18

@@ -19,7 +19,7 @@ from daemons.common.links import Reactor
 from daemons.common.process import listen, peer_name
 from daemons.common.tenants import Tenants
 
-_INTRODUCTION = struct.Struct("32p8p")
+_INTRODUCTION = struct.Struct("32p16p")
 
 
 def _socket_of(broker: str) -> Path:
@@ -30,7 +30,7 @@ def introduce(computer_id: str, listener: str) -> socket.socket:
     """For the front door. It does not block."""
     connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
     try:
-        connection.connect(str(_socket_of(BROKER_OF[listener])))
+        connection.connect(str(_socket_of(BROKER_OF[listener.split()[0]])))
         connection.sendall(_INTRODUCTION.pack(computer_id.encode(), listener.encode()))
     except OSError:
         connection.close()

@@ -95,7 +95,7 @@ class Link:
             self._websocket.fail(f"the computer broke the protocol: {error}")
 
     def _open(self, number: int, listener: str) -> None:
-        if number in self._carried or listener not in wire.BROKER_OF:
+        if number in self._carried or not wire.LISTENER.fullmatch(listener):
             raise ValueError("a connection needs a new number and a broker's name")
         if len(self._carried) < wire.MOST_CONNECTIONS:
             with suppress(OSError):

@@ -39,6 +39,12 @@ REQUESTS_PER_SECOND = 50
 Handler = Callable[["Client", Exchange], Awaitable[None]]
 
 
+def _run_of_gh(listener: str, connection: socket.socket) -> int | None:
+    """All of a computer's connections come from the front door's process, so it names its own, where it can."""
+    name, _, process = listener.partition(" ")
+    return (int(process or 0) or peer_pid(connection)) if name == "gh" else None
+
+
 class _Connection:
     def __init__(self, client: "Client", stream: HttpStream, process: int | None) -> None:
         self._client = client
@@ -130,7 +136,7 @@ class Client(Caller):
                 with suppress(OSError):
                     factory = Factory.forProtocol(lambda: stream)
                     self.broker.reactor.adoptStreamConnection(connection.fileno(), connection.family, factory)
-                    self.connections.add(_Connection(self, stream, peer_pid(connection) if listener == "gh" else None))
+                    self.connections.add(_Connection(self, stream, _run_of_gh(listener, connection)))
 
     async def pace(self) -> None:
         while not self._requests.take(self.office.monotonic()):

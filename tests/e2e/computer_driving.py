@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from tests.e2e.client_driving import Laptop
+from tests.e2e.driving import eventually
 from tests.e2e.web_driving import CONSOLE
 from tests.lab import clients
 
@@ -72,6 +73,10 @@ class Computer(Laptop):
 
     def processes(self):
         return self.lab.run(f"ps -U {self.uid} -ww -o stat=,args= | grep -v ^Z", check=False).stdout
+
+    def stop_agent(self):
+        self.lab.run(f"kill {self.read('running.json')['pid']}")
+        eventually(lambda: not self.processes())
 
     @contextmanager
     def offline(self):

@@ -60,6 +60,7 @@ def test_the_front_door_ends_a_link_that_breaks_the_protocol(org):
         ([b"\0"], "protocol"),
         ([FRAME.pack(9, 1)], "no known kind"),
         ([FRAME.pack(OPEN, 1) + b"../control"], "a broker's name"),
+        ([FRAME.pack(OPEN, 1) + b"gh one"], "a broker's name"),
         ([opening, opening], "a new number"),
         ([opening, FRAME.pack(CREDIT, 1)], "protocol"),
         ([opening, too_much], "credit"),

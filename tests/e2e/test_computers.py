@@ -51,7 +51,9 @@ def test_it_takes_both_switches_and_a_code_that_works_once_at_its_own_appliance(
     # This computer trusts that server's CA, but the code names another.
     assert "the code was not sent" in first.refused(f"appliance enrol https://allowed.test {code} --yes")
     assert "--yes" in first.refused(f"appliance enrol {CONSOLE} {code}")
-    said = first.run(f"appliance enrol {CONSOLE} {code.lower()} --yes").stdout
+    as_powershell_saves = f"{code.lower()}\r\n".encode("utf-16")
+    strict = {"PYTHONIOENCODING": "utf-8:strict"}
+    said = first.run(f"appliance enrol {CONSOLE} --yes", env=strict, stdin=as_powershell_saves).stdout
     assert "never its path or content" in said
     assert "has been used" in second.refused(f"appliance enrol {CONSOLE} {code} --yes")
     assert second.run("find .").stdout == before
@@ -76,15 +78,26 @@ def test_unenrolling_offline_still_leaves_nothing_and_says_what_is_left_to_do(te
     team.cli(f"computer revoke {other.id}")
 
 
+def test_unenrolling_sends_what_an_agent_that_has_ended_left_waiting(team, computer):
+    other = Computer(team.lab).enrol(team, DEV, "spare")
+    other.stop_agent()
+    with other.offline():
+        other.work("curl -sS http://late.unlisted.test/hello")
+        other.stop_agent()
+    other.remove()
+    team.event("computer.revoke", workspace_id=other.id)
+    assert [each["host"] for each in team.events("computer.egress", workspace_id=other.id)] == ["late.unlisted.test"]
+
+
 def test_git_gh_and_models_are_a_workspaces_and_no_secret_comes_here(team, computer):
     repo, secret = team.repo(cloned=False), computer.read("running.json")["secret"]
     team.cli("policy set profile open")
     try:
         said = computer.work(
             f"""{PRELUDE}
-            python3 -m venv --without-pip --system-site-packages sdk
-            /opt/appliance/current/bin/pip --python sdk/bin/python install -q --no-compile {pypi.SDKS[0]}
-            sdk/bin/python -c {shlex.quote(SDK)}
+            {curl()}; echo
+            git config --global credential.helper store; git ls-remote https://gitea.lab.test/opensource/lib
+            printf 'url=https://me:pw@own.test\\n' | git credential approve
             git clone -q git@github.com:{repo.full_name} app; cd app; git checkout -qb topic
             git lfs install --local; git lfs track '*.bin'; head -c 3M /dev/urandom >large.bin
             head -c 3M /dev/urandom >large; change a; git push -qu origin topic
@@ -96,8 +109,10 @@ def test_git_gh_and_models_are_a_workspaces_and_no_secret_comes_here(team, compu
         )
     finally:
         team.cli("policy unset profile")
-    assert "pong\n" in said and f"\n{DEV}\n" in said and "is not granted to you" in said
+    assert "pong" in said and f"\n{DEV}\n" in said and "is not granted to you" in said
     assert "LABSECRET" not in said + computer.run("grep -rl LABSECRET .config app/.git || :").stdout
+    # git offers a proxy's password to the member's helper, which would keep it past `unenrol`.
+    assert computer.run("cat .git-credentials").stdout == "https://me:pw@own.test\n"
     assert team.events("git.token", workspace=computer.name) == []
     assert not [each for each in team.lab.seen() if secret in json.dumps(each)]
     assert team.hub.pulls(repo.full_name)[0]["body"].startswith(f"> Opened by `{DEV}` on computer `laptop`")
@@ -110,6 +125,16 @@ def test_git_gh_and_models_are_a_workspaces_and_no_secret_comes_here(team, compu
     team.cli(f"policy set model.budget_usd 0 --member {DEV}")
     assert "budget" in computer.work(curl())
     team.cli(f"policy unset model.budget_usd --member {DEV}")
+
+
+@pytest.mark.long
+def test_pip_installs_a_providers_sdk_which_streams_the_answer_to_a_large_prompt(computer):
+    said = computer.work(f"""
+        python3 -m venv --without-pip --system-site-packages sdk
+        /opt/appliance/current/bin/pip --python sdk/bin/python install -q --no-compile {pypi.SDKS[0]}
+        sdk/bin/python -c {shlex.quote(SDK)}
+    """)
+    assert said.endswith("pong\n")
 
 
 @pytest.mark.long
@@ -129,6 +154,13 @@ def test_each_coding_client_runs_a_tool(team, computer):
         "gemini --skip-trust --yolo -p lab:tool",
     ):
         assert computer.run(f"appliance run -- {command}").stdout.strip() == "pong tool-said-42"
+
+
+def test_one_run_of_gh_does_not_narrow_what_the_next_can_see(team, computer):
+    first, second = (team.repo(cloned=False).full_name for _ in range(2))
+    computer.work(f"gh api repos/{first}; gh api graphql -f query='query Unnamed {{viewer {{login}}}}'")
+    *_, asked = (each for each in team.lab.seen() if "query Unnamed" in each.get("body", ""))
+    assert second in asked["token"]["repositories"]
 
 
 def test_the_gate_holds_a_computers_push_for_a_second_person(team, computer):
@@ -172,8 +204,8 @@ def test_other_users_cannot_use_the_ports(team, computer):
     running, stranger = computer.read("running.json"), Computer(team.lab)
     ports, secret = running["ports"], running["secret"]
 
-    def statuses(who, secret):
-        ask = "curl -s -o /dev/null -w '%{http_code} '"
+    def statuses(who, secret, options=""):
+        ask = f"curl {options} -s -o /dev/null -w '%{{http_code}} '"
         return who.run(f"""set +e
             {ask} -x http://appliance:{secret}@127.0.0.1:{ports["proxy"]} http://allowed.test/hello
             {ask} -x http://appliance:{secret}@127.0.0.1:{ports["git"]} \\
@@ -185,6 +217,8 @@ def test_other_users_cannot_use_the_ports(team, computer):
     assert statuses(computer, secret) == ["200"] * 4
     assert statuses(computer, "0" * 32)[:3] == ["407", "407", "401"]
     assert statuses(stranger, secret) == ["403", "403", "403", "000"]
+    assert statuses(computer, secret, "--interface lo")[:3] == ["200"] * 3
+    assert statuses(stranger, secret, "--interface lo")[:3] == ["403"] * 3
     assert secret not in computer.work("ps -eww -o args")
     assert "Permission denied" in stranger.refused(f"cat {shlex.quote(computer.folder)}/running.json")
     # Nor can anyone but the front door tell a broker that it is a computer.
@@ -193,7 +227,7 @@ def test_other_users_cannot_use_the_ports(team, computer):
         connection = socket.socket(socket.AF_UNIX)
         connection.connect("/run/appliance/git/computers.sock")
         try:
-            connection.send(struct.pack("32p8p", b"{computer.id}", b"gh") + b"GET /user HTTP/1.1\\r\\nHost: api.github.com\\r\\n\\r\\n")
+            connection.send(struct.pack("32p16p", b"{computer.id}", b"gh 1") + b"GET /user HTTP/1.1\\r\\nHost: api.github.com\\r\\n\\r\\n")
             print(connection.recv(12).decode())
         except ConnectionError:
             print()
@@ -214,6 +248,7 @@ def test_reports_outlast_being_offline_and_a_crash_and_come_once(team, computer)
             team.lab.run(f"kill -9 {before['pid']}")
         assert "appliance: cannot reach" in computer.work("! git ls-remote https://github.com/opensource/lib")
         assert computer.json("computer status")["waiting_reports"] >= 21
+    assert computer.json("computer status")["connected"]
     assert "died" in team.event("computer.gap")["reason"]
     assert [each["host"] for each in team.events("computer.egress") if each["host"] in hosts] == hosts
     # So the shells that were open go on working.
