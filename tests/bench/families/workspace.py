@@ -12,6 +12,7 @@ COMMAND = ["printf", "%s-%s", "first", "output"]
 OUTPUT = "first-output"
 WORKSPACES = "/v1/orgs/acme/workspaces"
 IMAGE = "localhost/default"
+DEFAULT_FILES = "-C /var/lib/appliance/images/default/rootfs ."
 # The kernel frees namespaces after a removal has returned; that must not be charged to the next round.
 SECONDS_TO_SETTLE = 0.5
 
@@ -27,8 +28,6 @@ default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
 runtime = "runc"
 END
 test "$(podman info --format '{{{{.Store.GraphDriverName}}}}')" = overlay
-tar -C /var/lib/appliance/images/default/rootfs -c . | podman import --quiet - {IMAGE}
-sync
 """
 
 
@@ -38,8 +37,16 @@ def install_podman(lab):
     return lab.run("podman --version").stdout.replace("version ", "").strip()
 
 
-def beside_podman(lab, create, execute, goal, image=IMAGE):
+@functools.cache
+def give_podman(lab, image, files):
+    """`files` are tar's arguments."""
     peer = install_podman(lab)
+    lab.run(f"set -eo pipefail; tar -c {files} | podman import --quiet - {image}; sync", timeout=900)
+    return peer
+
+
+def beside_podman(lab, create, execute, goal, image=IMAGE, files=DEFAULT_FILES, **rounds):
+    peer = give_podman(lab, image, files)
 
     def one_round(*steps, remove):
         milliseconds = stopwatch(lab, *steps, expect=OUTPUT)
@@ -54,6 +61,7 @@ def beside_podman(lab, create, execute, goal, image=IMAGE):
             ["podman", "exec", NAME, *COMMAND],
             remove=f"podman rm --force --time 0 {NAME}",
         ),
+        **rounds,
     )
     return Result(ours, theirs, "ms", peer, goal)
 
