@@ -19,6 +19,7 @@ ON_CREATE = ("onCreateCommand", "updateContentCommand", "postCreateCommand")
 ON_START = ("postStartCommand", "postAttachCommand")
 MOST_KEYS = 200
 
+Scalar = str | int | float | bool | None
 Line = str | list[str]
 Step = Line | dict[str, Line] | None
 
@@ -55,7 +56,7 @@ class Build(msgspec.Struct):
     dockerfile: str = ""
     context: str = ""
     target: str = ""
-    args: dict[str, str | int | float] = {}
+    args: dict[str, Scalar] = {}
 
 
 class Editor(msgspec.Struct):
@@ -72,8 +73,8 @@ class Config(msgspec.Struct, rename="camel"):
     build: Build = msgspec.field(default_factory=Build)
     container_user: str = ""
     remote_user: str = ""
-    container_env: dict[str, str | int | float | bool] = {}
-    remote_env: dict[str, str | int | float | bool | None] = {}
+    container_env: dict[str, Scalar] = {}
+    remote_env: dict[str, Scalar] = {}
     forward_ports: list[int | str] = []
     app_port: int | str | list[int | str] = []
     workspace_folder: str = ""
@@ -89,6 +90,10 @@ class Config(msgspec.Struct, rename="camel"):
     context: str = ""
     extensions: list[str] = []
     settings: dict[str, Any] = {}
+
+    @property
+    def dockerfile(self) -> str:
+        return self.build.dockerfile or self.docker_file
 
     def step(self, key: str) -> Step:
         found: Step = getattr(self, self.__struct_fields__[self.__struct_encode_fields__.index(key)])
@@ -128,12 +133,18 @@ def read(document: Any, name: str) -> tuple[Config, dict[str, str]]:
     ]
     if sum(len(part) for _, part, _ in parts) > MOST_KEYS:
         raise Invalid(f"{name} has over {MOST_KEYS} keys")
-    return config, {
+    return config, _overridden(config, stated) | {
         (prefix + key)[:80]: _why_not(prefix, key, known)
         for prefix, part, known in parts
         for key, value in part.items()
         if key not in known and value != _USUAL.get(key, False) and value not in ([], {}, "")
     }
+
+
+def _overridden(config: Config, stated: dict[str, Any]) -> dict[str, str]:
+    if config.dockerfile:
+        return {"image": "the Dockerfile is built in its place"} if config.image else {}
+    return {key: "no Dockerfile is named" for key in ("build", "context") if stated.get(key)}
 
 
 def _why_not(prefix: str, key: str, known: tuple[str, ...]) -> str:
@@ -155,14 +166,15 @@ def user_of(configs: list[Config]) -> str:
     return next(filter(None, reversed(users)), "")
 
 
-def build_of(config: Config, path: str) -> Build | None:
-    """With its paths from the repository's root."""
-    dockerfile = config.build.dockerfile or config.docker_file
-    if not dockerfile:
+def build_of(config: Config, path: str, clone: str) -> Build | None:
+    """With its paths from the repository's root. `clone` is what `${localWorkspaceFolder}` stood for."""
+    if not (dockerfile := config.dockerfile):
         return None
 
     def placed(relative: str) -> str:
         whole = posixpath.normpath(posixpath.join(posixpath.dirname(path), relative.replace("\\", "/")))
+        if f"{whole}/".startswith(f"{clone}/"):
+            whole = posixpath.relpath(whole, clone)
         if whole.partition("/")[0] in ("..", "") or "\0" in whole:
             raise Invalid(f"{path}: {relative[:80]!r} is outside the repository")
         return whole

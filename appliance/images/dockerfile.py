@@ -15,6 +15,7 @@ EVERYTHING = ["."]
 MOST_SOURCES = 200
 _VARIABLE = re.compile(r"\$(?:\{(\w+)(?::-([^{}]*))?\}|(\w+))")
 _LINK = re.compile(r"(?im)^([ \t]*(?:COPY|ADD)(?:[ \t]+--\S+)*?)[ \t]+--link(?:=\w+)?(?!\S)")
+_HERE_DOCUMENT = re.compile(r"(?<!<)<<-? ?['\"]?(\w+)")
 _ESCAPE = re.compile(r"(?:#[^\n]*\n){0,3}?#\s*escape\s*=\s*`")
 
 
@@ -58,8 +59,9 @@ def stages(text: str, name: str) -> list[str]:
     cuts = [each.end for each in instructions if each.verb == "FROM"]
     if not cuts:
         raise Invalid(f"{name} has no FROM line; is it the right file?")
+    lines = set(map(str.strip, text.split("\n")))
     for each in instructions:
-        if each.verb in ("RUN", "COPY") and each.words and re.match(r"<<-?['\"]?\w", each.words[0]):
+        if each.verb in ("RUN", "COPY") and lines.intersection(_HERE_DOCUMENT.findall(" ".join(each.words))):
             raise Invalid(f"{name} has a here-document ({each.verb} <<), which buildah cannot read; COPY a script in")
     return [text[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
 

@@ -48,7 +48,11 @@ for file in .bash_logout .bashrc .npmrc .profile .yarnrc.yml; do
 done
 """
 
+# Takes the repository's address.
+CLONE_DOTFILES = f'[ -d {DOTFILES}/.git ] || GIT_TERMINAL_PROMPT=0 git clone --quiet "$1" {DOTFILES}'
+
 # Takes the member's own command, if they have one. The names are those that other dev container tools look for.
+# The links are relative, since the next image may have its home folder elsewhere.
 INSTALL_DOTFILES = f"""
 cd {DOTFILES} || exit
 [ -z "$1" ] || exec /bin/sh -c "$1"
@@ -60,7 +64,7 @@ for file in .[!.]*; do
     if [ -d "$file" ] && [ -d "$HOME/$file" ] && [ ! -L "$HOME/$file" ]; then
         cp -RPf "$file/." "$HOME/$file" && echo "Copied $file"
     else
-        ln -sfn "$PWD/$file" "$HOME/$file" && echo "Linked $file"
+        ln -sfn "{DOTFILES}/$file" "$HOME/$file" && echo "Linked $file"
     fi || exit
 done
 """

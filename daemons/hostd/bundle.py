@@ -173,7 +173,8 @@ class Bundle:
         try:
             run("setpriv", *user, *copy, self._lower / image.home.lstrip("/"), self.home)
         except Unavailable as error:
-            if first:
+            # A name that the user has given to something else is no failure.
+            if first or re.search("No space left|did not finish", str(error)):
                 raise Unavailable(f"the image's home folder cannot be copied: {error}") from error
 
     def mount_root(self, spec: WorkspaceSpec) -> None:

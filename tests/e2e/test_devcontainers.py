@@ -49,8 +49,10 @@ def builds(team):
 
 
 def test_a_dev_container_is_honoured_and_built_once(team, base):
-    files = {".devcontainer/devcontainer.json": CONFIG, ".devcontainer/Dockerfile": DOCKERFILE, "needs.txt": "one"}
-    repo = repo_with(team, files)
+    repo = repo_with(team, {".devcontainer/devcontainer.json": CONFIG, "needs.txt": "one"})
+    # Elsewhere the clone is mounted over this.
+    hidden = f"RUN rm /workspaces\nCOPY needs.txt /workspaces/{repo.name}/\n"
+    commit(team.hub, repo.full_name, {".devcontainer/Dockerfile": DOCKERFILE + hidden})
     log = team.cli(f"ws create first --repo {repo.full_name} --owner {DEV}").stderr
     clone = f"/home/app/{repo.name}"
     order = f"label\ncreate {clone} yes\nupdate $HOME\npost\nstart\nattach\n"

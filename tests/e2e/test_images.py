@@ -238,6 +238,7 @@ def test_a_build_ends_when_it_is_cancelled(crew, small):
     assert not [each for each in crew.org.json("ws list") if each["name"].startswith("build--")]
 
 
+@pytest.mark.long
 def test_the_console_uploads_an_image_shows_its_log_and_creates_from_it(lab, crew, browser, tmp_path):
     (tmp_path / "up.tar").write_bytes(oci_archive(blobs(busybox(lab))))
     page = browser.window(crew.browser)

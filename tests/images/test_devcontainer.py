@@ -80,17 +80,27 @@ def test_every_key_of_the_specification_is_honoured_or_has_a_reason():
     assert set(named) == rest and not any("no such key" in why for why in named.values())
     assert read(privileged=False, mounts=[], features={}, overrideCommand=True)[1] == {}
     nested = read(overrideCommand=False, build={"options": ["--x"]}, customizations={"jetbrains": {"a": 1}})[1]
-    assert list(nested) == ["overrideCommand", "build.options", "customizations.jetbrains"]
+    assert list(nested) == ["build", "overrideCommand", "build.options", "customizations.jetbrains"]
+
+
+def test_a_key_that_another_makes_void_is_named():
+    build = {"dockerfile": "Dockerfile", "args": {"INSTALL_NODE": True, "VERSION": 20, "UNSET": None}}
+    assert read(build=build)[1] == {} and list(read(image="a", build=build)[1]) == ["image"]
+    assert list(read(image="a", build={"target": "dev"})[1]) == ["build"]
+    config = read(containerEnv={"A": "1", "B": None}, remoteEnv={"A": None, "C": None})[0]
+    assert list(apply([config], IMAGE, "web", {})[1]) == ["the variable A"]
 
 
 def test_a_builds_paths_start_at_the_file_and_stay_in_the_repository():
-    path = ".devcontainer/devcontainer.json"
-    build = devcontainer.build_of(read(build={"dockerfile": "../docker/Dockerfile"})[0], path)
+    path, clone = ".devcontainer/devcontainer.json", "/workspaces/web"
+    build = devcontainer.build_of(read(build={"dockerfile": "../docker/Dockerfile"})[0], path, clone)
     assert (build.dockerfile, build.context) == ("docker/Dockerfile", "docker")
-    assert devcontainer.build_of(read(dockerFile="Dockerfile", context="..")[0], path).context == "."
-    for context in ("../..", "/etc"):
+    assert devcontainer.build_of(read(dockerFile="Dockerfile", context="..")[0], path, clone).context == "."
+    build = devcontainer.build_of(read(dockerFile=f"{clone}/ci/Dockerfile", context=clone)[0], path, clone)
+    assert (build.dockerfile, build.context) == ("ci/Dockerfile", ".")
+    for context in ("../..", "/etc", f"{clone}/..", f"{clone}2"):
         with pytest.raises(Invalid, match="outside the repository"):
-            devcontainer.build_of(read(build={"dockerfile": "Dockerfile", "context": context})[0], path)
+            devcontainer.build_of(read(build={"dockerfile": "Dockerfile", "context": context})[0], path, clone)
 
 
 def test_variables_never_come_from_the_host(monkeypatch):
@@ -103,11 +113,11 @@ def test_variables_never_come_from_the_host(monkeypatch):
 
 @pytest.mark.parametrize(
     ("stated", "folder"),
-    [("", "/home/app/web"), ("/workspaces/web/api", "/home/app/web/api"), ("/workspaces/web/../x", None)],
+    [("", "./web"), ("/workspaces/web/api", "./web/api"), ("/workspaces/web/../x", None)],
 )
 def test_commands_start_in_the_workspace_folder(stated, folder):
     applied, named = apply([read(workspaceFolder=stated)[0]], IMAGE, "web", {})
-    assert (applied.folder, "workspaceFolder" in named) == (folder or "/home/app/web", folder is None)
+    assert (applied.folder, "workspaceFolder" in named) == (folder or "./web", folder is None)
 
 
 def run(step, folder):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from appliance.config import Image
+from appliance.config import GIB, Image
 from appliance.errors import Invalid
 from appliance.images import dockerfile
 from appliance.images.context import pack
@@ -10,6 +10,7 @@ from appliance.images.description import check_image
 from appliance.images.references import parse_reference
 from appliance.transfer.archive import read_archive
 from daemons.control.images import logs
+from daemons.control.images.builder import MOST_AT_ONCE, share_of
 
 LINES = ["FROM a", "from b AS c", "RUN x \\", "# FROM d", "", "COPY a b", "COPY", "ARG A=$A$A", "FROM $A", "\\"]
 
@@ -42,6 +43,22 @@ def test_only_an_instruction_names_a_base():
 def test_the_parts_of_the_context_that_are_read(line, read):
     expected = ["."] if read is None else [".containerignore", ".dockerignore", *read]
     assert dockerfile.sources(f"FROM a\n{line}\n") == expected
+
+
+@pytest.mark.parametrize(
+    "line", ["RUN <<EOF", "RUN cat <<'EOF' >/a", "RUN python3 - <<-EOF", "COPY --chmod=1 <<EOF /a"]
+)
+def test_a_here_document_is_refused_before_the_build(line):
+    with pytest.raises(Invalid, match="here-document"):
+        dockerfile.stages(f"FROM a\n{line}\ntext\nEOF\n", "it")
+    assert dockerfile.stages("FROM a\nRUN echo $((1<<2)) '<<EOF'\n", "it")
+
+
+def test_builders_together_cannot_fill_the_pool():
+    promised = []
+    for _ in range(MOST_AT_ONCE):
+        promised.append(share_of(100 * GIB, promised))
+    assert promised[0] == 48 * GIB and sum(promised) <= 101 * GIB and sum(promised[:4]) < 95 * GIB
 
 
 def test_what_dockerignore_names_is_never_sent(tmp_path):

@@ -163,6 +163,25 @@ def search_path(stated: str, applets: list[str]) -> str:
     return ":".join(dict.fromkeys([*folders, "/.appliance/bin"]))
 
 
+def link_workspaces(home: Path, clone: str) -> None:
+    """Dev containers' scripts expect the repository in /workspaces, mounted over whatever the image has there."""
+    usual = Path("/workspaces")
+    if usual.is_symlink():
+        usual.unlink()
+    elif not usual.is_dir() or home.is_relative_to(usual):
+        pass
+    elif all(path.is_dir() and not path.is_symlink() for path in usual.rglob("*")):
+        shutil.rmtree(usual)
+    elif clone:
+        usual, home = usual / clone, home / clone
+        if usual.is_dir() and not usual.is_symlink():
+            shutil.rmtree(usual)
+        usual.unlink(missing_ok=True)
+    else:
+        note("the image has files in /workspaces, so a repository will be in the home folder only")
+    provide(usual, home)
+
+
 def adapt(order: dict[str, Any]) -> dict[str, Any]:
     system = {Path(name): content_of(Path(name)) for name in SYSTEM_FILES}
     in_home = {name: content_of(Path("/home/dev", name)) for name in HOME_FILES}
@@ -192,11 +211,7 @@ def adapt(order: dict[str, Any]) -> dict[str, Any]:
     for name, content in in_home.items():
         provide(Path(user["home"], name), content)
     hand_over(Path(user["home"]), user["uid"], user["gid"])
-    # Where dev containers' scripts expect to find the repository.
-    usual = Path("/workspaces")
-    if usual.is_symlink():
-        usual.unlink()
-    provide(usual, Path(user["home"]))
+    link_workspaces(Path(user["home"]), order["clone"])
     return user | {"env": env}
 
 

@@ -57,6 +57,8 @@ class Order:
     bases: list[Stored] = field(default_factory=list)
     user: str = ""
     may_be_root: bool = True
+    clone: str = ""
+    """The name of the repository that it is built for."""
 
 
 class _Given(NamedTuple):
@@ -66,6 +68,11 @@ class _Given(NamedTuple):
 
 class _Made(Origin):
     env: dict[str, str] = {}
+
+
+def share_of(free: int, promised: list[int]) -> int:
+    """A builder's disk. Builds that write without end fill their own disks, and not the pool, even together."""
+    return max(GIB, min(LARGEST_DISK, (free - sum(promised)) // 2) // MIB * MIB)
 
 
 class Builders:
@@ -120,9 +127,11 @@ class Builders:
         name = BUILDER_PREFIX + token_hex(6)
         self._catalogue.require_room(org, 1)
         with self._turn(job, org, owner), ExitStack() as afterwards:
-            # An archive that unpacks to more than this fills its own disk, and not the pool.
-            disk = min(LARGEST_DISK, self._context.survey().pool_free_bytes // 2) // MIB * MIB
-            self._at_work[name] = _Given(max(GIB, disk), [])
+            free = self._context.survey().pool_free_bytes
+            with self._turns:
+                self._at_work[name] = _Given(
+                    share_of(free, [each.disk_bytes for each in [*self._at_work.values()]]), []
+                )
             afterwards.callback(self._at_work.pop, name)
             builder = self._workspaces.create(job.caller, org, name, owner)
             afterwards.callback(self._dismiss, builder)
@@ -184,7 +193,7 @@ class Builders:
         labelled = [devcontainer.read(each, devcontainer.IN_LABEL)[0] for each in entries]
         user = order.user or devcontainer.user_of(labelled) or made.user or made.labels.get(USER_LABEL) or "root"
         asked = {"root": _ROOT, "mount_points": MOUNT_POINTS, "env": made.env, "may_be_root": order.may_be_root}
-        asked |= {"user": parse_user(user), "own_user": user == (made.user or "root")}
+        asked |= {"user": parse_user(user), "own_user": user == (made.user or "root"), "clone": order.clone}
         image = self._program(job, builder, adapt, asked, Image)
         job.run(builder, shell("sudo rm -rf work"))
         labels = {devcontainer.LABEL: label, USER_LABEL: image.user}

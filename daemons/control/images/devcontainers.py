@@ -12,6 +12,7 @@ import msgspec
 from appliance.errors import Conflict
 from appliance.images import devcontainer, dockerfile, scripts
 from appliance.images.references import parse_reference, parse_user
+from appliance.policy.settings import SETTINGS
 from daemons.common.threads import KeyedLocks
 from daemons.control.context import Context
 from daemons.control.directory import Workspace
@@ -21,6 +22,7 @@ from daemons.control.images.jobs import Job, at_most, shell
 from daemons.control.images.templates import Wish
 
 LARGEST_CONTEXT = 16 << 30
+_REACH = [key for key in SETTINGS if key.startswith(("egress.", "packages."))]
 
 
 def read_file(job: Job, workspace: Workspace, folder: str, path: str) -> bytes:
@@ -55,9 +57,9 @@ class DevContainers:
             user=user and parse_user(user),
             may_be_root=self._catalogue.may_be_root(org, workspace.owner_id),
         )
-        if not wish.image and (build := devcontainer.build_of(config, path)):
-            order.arguments = {name: devcontainer.as_text(value) for name, value in build.args.items()}
-            order.target = build.target
+        if not wish.image and (build := devcontainer.build_of(config, path, f"/workspaces/{wish.folder}")):
+            order.arguments = {name: devcontainer.as_text(v) for name, v in build.args.items() if v is not None}
+            order.target, order.clone = build.target, wish.folder
             content = read_file(job, workspace, wish.folder, build.dockerfile)
             self._builders.take_dockerfile(order, org, owner, content, build.dockerfile)
             pack = shell(scripts.PACK, f"{wish.folder}/{build.context}", *dockerfile.sources("".join(order.dockerfile)))
@@ -79,10 +81,8 @@ class DevContainers:
         """All that a builder is given, and what it may reach. A name or a commit would be only someone's claim."""
         policies, org = self._context.policies, self._context.directory.org_of(workspace.org_id)
         own_rules = any(rule.scope == workspace.owner_id for rule in policies.compiled(org).rules)
-        reach = [
-            policies.layers(org, workspace.owner_id).effective("egress.mode").value,
-            own_rules and workspace.owner_id,
-        ]
+        layers = policies.layers(org, workspace.owner_id)
+        reach = [own_rules and workspace.owner_id, [layers.effective(key).value for key in _REACH]]
         bases = [base.digest for base in (self._catalogue.default(org), *order.bases)]
         given = [replace(order, source="", bases=[]), bases, context_digest, reach, list(PROGRAMS.values())]
         return sha256(msgspec.json.encode(given, order="sorted")).hexdigest()

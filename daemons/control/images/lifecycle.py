@@ -27,8 +27,12 @@ class Applied(msgspec.Struct):
     env: dict[str, str] = {}
     ports: list[int] = []
     folder: str = "."
+    """From the home folder, which the next image may have elsewhere."""
     probe: str = "none"
     on_start: list[tuple[str, Step]] = []
+    # What is done once, and has not succeeded yet. A rebuild tries it again.
+    owes_command: bool = False
+    owes_dotfiles: bool = False
 
 
 def variables_of(configs: list[Config], key: str) -> dict[str, str]:
@@ -45,6 +49,8 @@ def apply(configs: list[Config], image: Image, folder: str, given: Mapping[str, 
     env = variables_of(configs, "container_env") | variables_of(configs, "remote_env")
     ours = [name for name in env if name in given or name in CA_VARIABLES or _OURS.fullmatch(name)]
     named = {f"the variable {name[:80]}": "the appliance sets it" for name in ours}
+    unset = (name for each in configs for name, value in each.remote_env.items() if value is None)
+    named |= {f"the variable {name[:80]}": "it cannot be unset" for name in unset if name in env or name in image.env}
     env = {name: value for name, value in env.items() if name not in ours}
     if "PATH" in env:
         env["PATH"] = ":".join(dict.fromkeys([*env["PATH"].split(":"), *image.env.get("PATH", "").split(":")]))
@@ -57,7 +63,7 @@ def apply(configs: list[Config], image: Image, folder: str, given: Mapping[str, 
     if not roots:
         named["workspaceFolder"] = f"the repository is at {clone}"
     probe = next((each.user_env_probe for each in reversed(configs) if each.user_env_probe), "loginInteractiveShell")
-    start_in = posixpath.join(clone, stated.removeprefix(roots[0])).rstrip("/") if roots else clone
+    start_in = f"./{folder}/{stated.removeprefix(roots[0]) if roots else ''}".rstrip("/")
     return Applied(env, ports, start_in, probe, steps_of(configs, devcontainer.ON_START)), named
 
 
@@ -104,8 +110,7 @@ class Steps:
 
     def install_dotfiles(self, command: str) -> None:
         self._job.log.say("Installing your dotfiles")
-        with self.trying("installing the dotfiles"):
-            self._job.run(self._workspace, shell(scripts.INSTALL_DOTFILES, command), self._env)
+        self._job.run(self._workspace, shell(scripts.INSTALL_DOTFILES, command), self._env)
 
     def furnish_editor(self, configs: list[Config], folder: str) -> None:
         """A workspace is of use without these, so a failure is only logged."""

@@ -28,8 +28,6 @@ from daemons.control.images.moves import Moves
 from daemons.control.images.templates import NO_DEVCONTAINER, Templates, Wish, parse_config_path
 from daemons.control.workspaces import Workspaces
 
-_NO_PROMPT = {"GIT_TERMINAL_PROMPT": "0"}
-
 
 class Setups:
     def __init__(
@@ -89,9 +87,10 @@ class Setups:
 
     def begin(self, caller: Caller, workspace: Workspace, wish: Wish) -> Job | None:
         """For a new workspace, which has its repository."""
-        if wish != Wish():
-            self._save(workspace, wish, Applied())
-        if wish.repo or wish.command or wish.env or self._templates.dotfiles(workspace.owner_id):
+        dotfiles = self._templates.dotfiles(workspace.owner_id)
+        if wish != Wish() or dotfiles:
+            self._save(workspace, wish, Applied(owes_command=bool(wish.command), owes_dotfiles=bool(dotfiles)))
+        if wish.repo or wish.command or wish.env or dotfiles:
             return self._start(caller, workspace, first=True, afresh=False)
         return None
 
@@ -118,31 +117,36 @@ class Setups:
 
     def _set_up(self, job: Job, workspace: Workspace, first: bool, afresh: bool) -> None:
         wish, applied = self.of(workspace.id)
-        steps, dotfiles = Steps(job, workspace), self._templates.dotfiles(workspace.owner_id) if first else None
+        steps = Steps(job, workspace)
+        dotfiles = self._templates.dotfiles(workspace.owner_id) if applied.owes_dotfiles else None
         configs: list[Config] = []
         named: dict[str, str] = {}
         install = None
         if dotfiles:
             with steps.trying(f"cloning the dotfiles {dotfiles.repository}"):
-                url = parse_repository(dotfiles.repository).url
-                job.run(workspace, ["git", "clone", "--quiet", url, scripts.DOTFILES], _NO_PROMPT)
+                job.run(workspace, shell(scripts.CLONE_DOTFILES, parse_repository(dotfiles.repository).url))
                 install = dotfiles.command
         before = len(steps.problems)
-        with steps.trying("the dev container" if wish.repo else "the image"):
+        with steps.trying("the dev container"):
             if found := self._find(job, workspace, wish, required=not first):
                 configs, applied = self._enter(job, workspace, wish, *found, first, afresh, named)
-            elif wish.image:
+        if first and wish.image and not configs:
+            with steps.trying("the image"):
                 org = self._directory.org_of(workspace.org_id)
                 self._move(job, workspace, self._catalogue.named(org, wish.image), first)
         ready = len(steps.problems) == before
         workspace = self._workspaces.start(job.caller, workspace) if wish.env or configs else self._now(workspace)
         commands = lifecycle.steps_of(configs, devcontainer.ON_CREATE)
-        commands += [("the template's command", wish.command)] if first and wish.command else []
+        commands += [("the template's command", wish.command)] if applied.owes_command else []
         if ready and (commands or applied.on_start):
             steps.probe(self._catalogue.described(workspace.image), applied.probe if configs else "loginShell")
             ready = steps.run_in_order(commands, applied.folder if configs else f"./{wish.folder}")
+        if ready and applied.owes_command:
+            self._note_done(workspace, owes_command=False)
         if install is not None:
-            steps.install_dotfiles(install)
+            with steps.trying("installing the dotfiles"):
+                steps.install_dotfiles(install)
+                self._note_done(workspace, owes_dotfiles=False)
         steps.furnish_editor(configs, wish.folder)
         if ready:
             steps.run_on_start(applied)
@@ -153,6 +157,10 @@ class Setups:
             )
         if steps.problems:
             raise Conflict("; ".join(steps.problems))
+
+    def _note_done(self, workspace: Workspace, **owed: bool) -> None:
+        wish, applied = self.of(workspace.id)
+        self._save(workspace, wish, msgspec.structs.replace(applied, **owed))
 
     def _now(self, workspace: Workspace) -> Workspace:
         return self._directory.workspace_of(workspace.id) or workspace
@@ -195,8 +203,8 @@ class Setups:
         name(ignored)
         name({f"${{localEnv:{each[:80]}}}": "there is no local machine; it is empty" for each in sorted(early.unset)})
         stored = self._containers.image_for(job, workspace, wish, config, path, afresh)
-        if wish.image and (config.image or devcontainer.build_of(config, path)):
-            name({"image" if config.image else "build": f"the image {wish.image} was chosen"})
+        if wish.image and (config.image or config.dockerfile):
+            name({"build" if config.dockerfile else "image": f"the image {wish.image} was chosen"})
         if (user := devcontainer.user_of([config]).partition(":")[0]) and user != stored.user and not user.isdecimal():
             name({f"the user {user[:80]}": f"the workspace's user is {stored.user}"})
         image, label = self._catalogue.described(stored.digest), stored.origin.labels.get(devcontainer.LABEL, "")
@@ -212,6 +220,8 @@ class Setups:
             name({f"{key} in the image's label": why for key, why in ignored.items()})
         applied, ignored = lifecycle.apply(configs, image, wish.folder, self._given(workspace))
         name(ignored)
+        earlier = self.of(workspace.id)[1]
+        applied.owes_command, applied.owes_dotfiles = earlier.owes_command, earlier.owes_dotfiles
         self._move(job, workspace, stored, first)
         self._save(workspace, wish, applied)
         return configs, applied
