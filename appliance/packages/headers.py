@@ -15,7 +15,7 @@ ANSWERED = (
     *("cache-control", "expires", "date", "age", "vary", "npm-notice", *VALIDATORS),
 )
 PUBLISHED = ("accept", "authorization", "content-type", "content-encoding", "npm-otp", "npm-auth-type", "npm-command")
-NPM_SERVICE = re.compile(r".*/-/(?:v1/search|ping|npm/v1/(?:keys|attestations/.+)|package/.+/dist-tags)")
+NPM_SERVICE = re.compile(r"(?:(?!/-/).)*/-/(?:v1/search|ping|npm/v1/(?:keys|attestations/.+)|package/.+/dist-tags)")
 """Reads that describe no one package, and tell nothing of an account."""
 
 _MEDIA = re.compile(

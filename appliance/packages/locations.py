@@ -17,6 +17,10 @@ _AMBIGUOUS = re.compile(r"[^ -~]|[?#;\\%]|(?:^|/)\.\.?(?:/|$)")
 _SEMVER = r"[0-9]+\.[0-9]+\.[0-9]+[^/]*"
 _NPM_NAME = r"(?P<name>(?:@[^/]+/)?(?P<bare>[^/@][^/]*))"
 _TARBALL = re.compile(rf"(?P<index>.*?/){_NPM_NAME}/-/(?:@[^/]+/)?(?P<stem>[^/]+)\.tgz", re.IGNORECASE)
+_IN_A_STORE = re.compile(
+    rf"(?P<index>.*?/){_NPM_NAME}/(?:download|{_SEMVER})/(?:@[^/]+/)?(?P<stem>(?P=bare)-{_SEMVER})\.tgz", re.IGNORECASE
+)
+"""Where some mirrors keep the same files."""
 _BY_HASH = re.compile(rf"(?P<index>.*?/)download/{_NPM_NAME}/(?P<version>{_SEMVER})/[0-9a-f]{{32,}}")
 _EXTENSION = re.compile(
     r"(?:/api|/vscode/asset|/vscode/gallery/publishers)?"
@@ -25,7 +29,7 @@ _EXTENSION = re.compile(
     re.IGNORECASE,
 )
 _DEB = re.compile(r"([^_]+)(?:_([^_]+))?(?:_.*)?\.[ud]?deb", re.IGNORECASE)
-_DISTRIBUTION = re.compile(r"(.+?)\.(whl|egg|zip|tgz|tbz|txz|tar(?:\.(?:gz|bz2|xz))?)", re.IGNORECASE)
+_DISTRIBUTION = re.compile(r"(.+?)\.(whl|egg|zip|tgz|tbz|txz|tlz|tar(?:\.(?:gz|bz2|xz|lz|lzma))?)", re.IGNORECASE)
 
 
 class Location(NamedTuple):
@@ -88,7 +92,7 @@ class PackageFile(NamedTuple):
 
 
 def _npm_file(path: str) -> PackageFile | None:
-    if found := _TARBALL.fullmatch(path):
+    if found := _TARBALL.fullmatch(path) or _IN_A_STORE.fullmatch(path):
         stem, named = found["stem"], f"{found['bare']}-".lower()
         elsewhere = re.search(_SEMVER, stem)
         version = stem[len(named) :] if stem.lower().startswith(named) else elsewhere[0] if elsewhere else ""
@@ -132,7 +136,7 @@ def identify(registries: Set[str], location: Location) -> PackageFile | None:
         return PackageFile(Release("apt", deb[1].lower(), deb[2] or ""), filename)
     if "open-vsx" in registries and (found := _EXTENSION.fullmatch(path)):
         return PackageFile(Release("open-vsx", f"{found['publisher']}.{found['name']}", found["version"]), filename)
-    debian_source = "apt" in registries and re.search(r"/pool/.*_.*\.tar\.\w+$", path)
-    if "pypi" in registries and not debian_source and (release := python_release(filename)):
+    apts_own = "apt" in registries and re.search(r"/(?:pool/.*_|dists/.*/dep11/).*\.tar\.\w+$", path)
+    if "pypi" in registries and not apts_own and (release := python_release(filename)):
         return PackageFile(release, filename)
     return None

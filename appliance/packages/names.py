@@ -16,6 +16,8 @@ _WRITTEN = re.compile(
     re.ASCII | re.IGNORECASE,
 )
 _SEPARATORS = re.compile(r"[-_.]+")
+_SERIES = re.compile(r"[0-9]+(?:\.[0-9]+)?")
+"""No version in npm is so short. There, `1.3` means every 1.3.x."""
 _LONGEST = 400
 
 
@@ -60,6 +62,8 @@ class Selector(NamedTuple):
         own, name = _plain_name(registry, self.name), _plain_name(registry, release.name)
         if self.registry not in ("", registry) or not (name.startswith(own[:-1]) if own[-1] == "*" else name == own):
             return False
+        if registry == "npm" and _SERIES.fullmatch(self.version):
+            return release.version.startswith(f"{self.version}.")
         # 2.1.0+cpu is a build of 2.1.0.
         builds = [release.version, *[release.version.partition("+")[0]] * (registry == "pypi")]
         return not self.version or _plain_version(registry, self.version) in [

@@ -100,8 +100,9 @@ _READERS: list[tuple[str, str, Reader]] = [
 
 
 def reader_at(registries: Set[str], path: str) -> Reader | None:
+    """A registry may lie below a prefix, but never below `/-/`, where npm has the routes that make tokens."""
     for registry, ending, reader in _READERS:
-        if registry in registries and re.fullmatch(rf"(/[\w.~@-]+)*/{ending}", path, re.ASCII):
+        if registry in registries and re.fullmatch(rf"(/(?!-/)[\w.~@-]+)*/{ending}", path, re.ASCII):
             return reader
     return None
 

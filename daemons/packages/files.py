@@ -12,7 +12,7 @@ from appliance.config import MIB
 from appliance.errors import ApplianceError
 from appliance.packages import headers as known
 from appliance.packages.listings import HASHES, looks_packaged
-from appliance.packages.locations import PackageFile
+from appliance.packages.locations import Location, PackageFile, identify
 from appliance.policy.packages import Refused
 from daemons.common.streams import only
 from daemons.packages import catalogue, upstream
@@ -61,11 +61,14 @@ class _Fetch:
             if timer.active():
                 timer.cancel()
 
-    async def serve(self) -> None:
-        call, guest, release = self._call, self._guest, self._file.release
+    async def admit(self, location: Location) -> None:
+        guest, release = self._guest, self._file.release
         if not guest.policy.block(release) and guest.policy.needs_date(guest.terms, release):
-            self._facts = await catalogue.look_up(guest, call.location, self._file, dated=True)
-        call.require(self._judge)
+            self._facts = await catalogue.look_up(guest, location, self._file, dated=True)
+        self._call.require(self._judge)
+
+    async def serve(self) -> None:
+        await self.admit(self._call.location)
         if stored := await self._shelf.open(self._name):
             with stored[0]:
                 if await self._still_stands(*stored[1:]):
@@ -86,7 +89,7 @@ class _Fetch:
             entry.confirmed = time.time()
         return facts is None or facts.digest == label.digest
 
-    async def _record(self, cached: bool) -> None:
+    async def record(self, cached: bool) -> None:
         if self._call.method == "GET":
             registry, name, version = self._file.release
             event = PackageFetched(
@@ -103,7 +106,7 @@ class _Fetch:
 
     async def _from_cache(self, content: IO[bytes], label: Label) -> None:
         call, size = self._call, label.size
-        await self._record(cached=True)
+        await self.record(cached=True)
         status, headers, span = 200, label.headers | {"accept-ranges": "bytes"}, range(size)
         if known.is_unchanged(self._asked, headers):
             await call.answer(304, headers, pieces_of(content, range(0)))
@@ -124,8 +127,9 @@ class _Fetch:
             self._facts = await self._in_time(lookup)
             location = (self._facts and self._facts.link) or location._replace(query=known.kept_query("", call.query))
         async with upstream.read(self._guest, location, self._asked, call.method) as answer:
+            await admit_redirected(call, answer, self._file.release.version)
             if answer.reply.status < 400:
-                await self._record(cached=False)
+                await self.record(cached=False)
             if answer.reply.status < 300 and call.method == "GET":
                 await self._relay(answer, lookup)
             else:
@@ -178,3 +182,14 @@ class _Fetch:
 
 async def serve(call: Call, file: PackageFile) -> None:
     await _Fetch(call, file).serve()
+
+
+async def admit_redirected(call: Call, answer: upstream.Answer, judged_version: str | None = None) -> None:
+    """A redirect that was followed here may have led to a release that the request's own path does not name."""
+    source = answer.source
+    file = identify(call.guest.proxy.hosts.registries(source.host), source) if answer.reply.status < 400 else None
+    # A store may leave out a scope, or name a file by its hash, so only another version tells of another release.
+    if file and file.release.version not in ("", judged_version):
+        fetch = _Fetch(call, file)
+        await fetch.admit(source._replace(query=""))
+        await fetch.record(cached=False)

@@ -12,7 +12,7 @@ from appliance.packages.listings import Document, Listing, looks_packaged
 from appliance.packages.locations import Location
 from appliance.policy.packages import PackagePolicy, Refused, Terms
 from daemons.common.streams import only
-from daemons.packages import catalogue, upstream
+from daemons.packages import catalogue, files, upstream
 from daemons.packages.call import Call
 from daemons.packages.spools import pieces_of
 
@@ -46,7 +46,9 @@ async def serve(call: Call) -> None:
         asked = known.leaving_out(asked, *known.CONDITIONS, *known.RANGES)
     for logged_in in (True, False):
         async with upstream.read(guest, location, asked, call.method, follow=False, logged_in=logged_in) as answer:
-            reply, screened = answer.reply, answer.privileged and not service
+            reply = answer.reply
+            screened = answer.privileged and not (service and reply.content_type == "application/json")
+            await files.admit_redirected(call, answer)
             if reply.status in (200, 304):
                 _note_index(call)
             textual = _TEXT.match(reply.content_type)
@@ -112,7 +114,7 @@ async def _dates(call: Call, page: Location, registry: str, keys: set[str]) -> L
         return (await catalogue.described(call.guest, registry, page, pypi.DATED, keys)).listing
     # One version's description has no date, and lies one step below that of its package.
     above, _, last = page.path.rpartition("/")
-    pages = [page, *[page._replace(path=above)] * (len(keys) == 1 and "%2f" not in last.lower())]
+    pages = [page, *[page._replace(path=above)] * (len(keys) == 1 and above != "" and "%2f" not in last.lower())]
     for each in pages:
         listing = (await catalogue.described(call.guest, registry, each, npm.DATED, keys)).listing
         if any(listed.released for listed in listing.values()):

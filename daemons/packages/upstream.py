@@ -56,6 +56,9 @@ async def read(
             if not (
                 onward and (follow or onward.query) and onward.secure >= location.secure and reaches(guest, onward)
             ):
+                if login:
+                    # uv would take the whole file for the range that it was offered.
+                    reply.headers.pop("accept-ranges", None)
                 yield Answer(reply, location, bool(login))
                 return
             await reply.discard()

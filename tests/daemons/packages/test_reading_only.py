@@ -112,13 +112,29 @@ def test_a_login_never_follows_a_redirect_to_another_host(rig):
         assert rig.ask(TARBALL.replace("1.0.0", "2.0.0")).headers["Location"] == elsewhere
 
 
-@pytest.mark.parametrize("path", ["/api/auth", "/api/auth/-/auth-1.0.0.tgz", "/api/auth/InRelease"])
-def test_a_login_cannot_be_used_to_read_the_accounts_own_secrets(rig, path):
+@pytest.mark.parametrize("ending", ["", "/-/auth-1.0.0.tgz", "/InRelease", "/-/ping", "/-/package/a/dist-tags"])
+def test_a_login_cannot_be_used_to_read_the_accounts_own_secrets(rig, ending):
+    path = f"/api/auth{ending}"
     rig.log_in(NPM, b"ORGSECRET")
     rig.stock.place(NPM + path, b"_auth = ACCOUNTSECRET", login=TOKEN)
     for headers in ({}, {"Range": "bytes=5-"}):
         answer = rig.ask(f"https://{NPM}{path}", headers=headers)
         assert answer.status == 403 and b"ACCOUNTSECRET" not in answer.body
+
+
+def test_npms_services_get_the_login_and_no_other_route_passes_for_one(rig):
+    rig.log_in(NPM, b"ORGSECRET")
+    for prefix, status in (("", 200), ("/repo/npm", 200), ("/-/npm/v1/tokens", 403)):
+        rig.stock.place(f"{NPM}{prefix}/-/ping", b"{}", type="application/json; charset=utf-8", login=TOKEN)
+        assert rig.ask(f"https://{NPM}{prefix}/-/ping").status == status
+        assert rig.ask(f"https://{NPM}{prefix}/-/npm/v1/security/audits", "POST", body=b"{}").status == status
+
+
+def test_no_ranges_are_offered_where_a_login_leaves_them_out(rig):
+    rig.stock.npm("lib", {"1.0.0": 9})
+    assert rig.ask(TARBALL, "HEAD").headers["Accept-Ranges"] == "bytes"
+    rig.log_in(NPM, b"ORGSECRET")
+    assert rig.ask(TARBALL, "HEAD").headers["Accept-Ranges"] is None
 
 
 def test_plain_http_goes_through_the_company_proxy(make_rig):

@@ -76,6 +76,12 @@ def test_a_release_with_no_date_is_held_back(rig):
     assert rig.ask(files["1.0"]).status == 200
 
 
+def test_a_package_of_one_undated_version_is_withheld_with_the_reason(rig):
+    rig.stock.place(f"{NPM}/lib", b'{"name": "lib", "versions": {"1.0.0": {}}, "time": {}}', type="application/json")
+    rig.set_policy(min_age="7d")
+    assert "does not say when lib@1.0.0 was released" in rig.ask(f"https://{NPM}/lib").headers["npm-notice"]
+
+
 def test_a_block_cuts_the_download_that_is_under_way(rig):
     rig.stock.npm("@a/lib", {"1.0.0": 9}, padding=os.urandom(6 << 20))
     with rig.begin(tarball("1.0.0")) as download:
