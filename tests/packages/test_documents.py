@@ -32,6 +32,14 @@ def test_a_packument_keeps_all_else_and_its_tags_lead_to_what_is_left(versions, 
     assert ("latest" in left["dist-tags"]) == bool(left["versions"])
 
 
+@given(st.lists(st.sampled_from(["\ud83d", "\ude00", "\\", "ud83d", "é"])).map("".join))
+def test_half_a_character_does_not_hide_a_packument(text):
+    content = json.dumps({"name": "lib", "versions": {"1.0.0": {"description": text}, "2.0.0": {}}}).encode()
+    mended = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    left = json.loads(read_document(BOTH, content).without({"2.0.0"}))
+    assert left["versions"] == {"1.0.0": {"description": mended}}
+
+
 def test_a_tag_moves_to_the_newest_older_version_of_its_kind():
     versions = ["1.9.0", "1.10.0", "2.0.0-rc.2", "2.0.0-rc.10", "2.0.0", "3.0.0-rc.1", "3.1.0"]
     document = read_document(BOTH, packument(versions, latest="2.0.0", next="3.0.0-rc.1", old="1.9.0"))

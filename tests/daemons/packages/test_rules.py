@@ -1,6 +1,8 @@
 """Blocks and the minimum age, in metadata and for a direct fetch."""
 
+import gzip
 import http.client
+import json
 import os
 
 import pytest
@@ -44,6 +46,23 @@ def test_pip_is_offered_an_older_version_and_refused_the_file(rig, rule, accept)
     assert [rig.ask(url).status for url in files.values()] == [200, 403]
     page = rig.ask(f"https://{PYPI}/simple/my-lib/", headers={"Accept": accept}).body.decode()
     assert [url in page for url in files.values()] == [True, False]
+
+
+def test_a_large_compressed_description_is_judged_and_passed_on_as_it_came_if_nothing_is_withheld(rig):
+    versions = {f"1.{minor}.0": {"description": "x" * 2000} for minor in range(3000)}
+    dates = dict.fromkeys(versions, "2020-01-01T00:00:00Z") | {"1.2999.0": "2999-01-01T00:00:00Z"}
+    whole = {"name": "@a/lib", "dist-tags": {"latest": "1.2999.0"}, "versions": versions, "time": dates}
+    packed = gzip.compress(json.dumps(whole).encode(), 1)
+    rig.stock.place(f"{NPM}/@a/lib")
+    rig.upstream.registries._send = lambda request, *_: request.reply(
+        [packed], content_type="application/json", headers={"Content-Encoding": "gzip"}
+    )
+    rig.set_policy(min_age="7d")
+    answer = rig.ask(PAGE, headers={"Accept-Encoding": "gzip, br"})
+    assert (answer.headers["Content-Encoding"], answer.json()["dist-tags"]) == (None, {"latest": "1.2998.0"})
+    rig.set_policy(blocks=["@a/lib@9.0.0"])
+    answer = rig.ask(PAGE, headers={"Accept-Encoding": "gzip, br"})
+    assert (answer.headers["Content-Encoding"], answer.body) == ("gzip", packed)
 
 
 def test_no_spelling_of_a_blocked_files_address_passes(rig):
