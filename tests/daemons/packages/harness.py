@@ -130,7 +130,7 @@ class Rig:
         ]
         self.call(lambda: self.tenants.apply(Snapshot(1, orgs)))
 
-    def begin(self, url, method="GET", headers=None, body=None, org="acme"):
+    def connect(self, url, org="acme"):
         parts = urlsplit(url)
         port = parts.port or (443 if parts.scheme == "https" else 80)
         connection = socket.socket(socket.AF_UNIX)
@@ -142,8 +142,12 @@ class Rig:
             trust.set_alpn_protocols(["h2", "http/1.1"])
             trust.verify_flags |= ssl.VERIFY_X509_STRICT
             connection = trust.wrap_socket(connection, server_hostname=parts.hostname)
-        client = http.client.HTTPConnection(parts.hostname, port)
-        client.sock = connection
+        return connection
+
+    def begin(self, url, method="GET", headers=None, body=None, org="acme"):
+        parts = urlsplit(url)
+        client = http.client.HTTPConnection(parts.hostname, parts.port or (443 if parts.scheme == "https" else 80))
+        client.sock = connection = self.connect(url, org)
         with connection:
             client.request(method, url[url.index("/", 8) :], body, headers or {})
             return client.getresponse()

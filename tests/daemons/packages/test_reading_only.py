@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -31,6 +32,18 @@ def test_nothing_but_a_read_leaves_and_the_client_is_told_why(rig):
     assert rig.record.of(PackageRefused)[0].rule == "packages.npm read-only"
     rig.stock.npm("lib", {"1.0.0": 9})
     assert rig.ask(LIB).json()["name"] == "lib"
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_write_is_refused_behind_a_read_or_an_upgrade_on_the_same_connection(rig, scheme):
+    rig.stock.npm("lib", {"1.0.0": 9})
+    read, write = (f"{method} /lib HTTP/1.1\r\nHost: {NPM}\r\n" for method in ("GET", "PUT"))
+    write += "Content-Length: 6\r\n\r\nsource"
+    upgrade, last = "Connection: upgrade\r\nUpgrade: websocket\r\n\r\n", "Connection: close\r\n\r\n"
+    with rig.connect(f"{scheme}://{NPM}/") as connection, connection.makefile("rb") as answers:
+        connection.sendall(f"{read}\r\n{write}{read}{upgrade}{write}{read}{last}".encode())
+        assert re.findall(rb"HTTP/1.1 (\d+)", answers.read()) == [b"200", b"403", b"200", b"403", b"200"]
+    assert [(each["method"], "upgrade" in each["headers"]) for each in rig.seen] == [("GET", False)] * 3
 
 
 @pytest.mark.parametrize("url", [LIB, TARBALL])
