@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import posixpath
+import re
 import threading
 import time
 from collections.abc import Iterator
@@ -18,6 +20,12 @@ RECONNECT_SECONDS = 60
 """For so long, the appliance or the way to it may be down without the run being given up."""
 
 
+def _is_named(path: str, folder: str) -> bool:
+    """A folder that is not absolute is in the home folder, whose name depends on the image."""
+    wanted = posixpath.normpath(folder if folder.startswith(("/", "~")) else f"~/{folder}")
+    return wanted in (path, re.sub("^(/root|/home/[^/]+)", "~", path))
+
+
 @dataclass(frozen=True)
 class Hosted:
     workspace: str
@@ -28,28 +36,32 @@ class Hosted:
         return in_org(self.org, "workspaces", self.workspace, "agent", "v1", *parts, **query)
 
     def _to_resume(self, prefix: str | None) -> dict[str, Any]:
+        """With no id, the latest: of the folder, if one is named."""
         every = "true" if prefix is not None else "false"
         threads = call("GET", self._path("threads", limit="1000", include_archived=every))
+        if prefix is None and self.folder:
+            threads = [each for each in threads if _is_named(each["workspace"], self.folder)]
         found: list[dict[str, Any]] = [
             each
             for each in threads
             if (each["latest_turn_id"] if prefix is None else each["id"].startswith(prefix.strip().lower()))
         ]
         if not found:
-            raise NotFound(f"{self.workspace} has no thread {'to continue' if prefix is None else repr(prefix)}")
+            which = repr(prefix) if prefix is not None else "to continue" + f" in {self.folder}" * bool(self.folder)
+            raise NotFound(f"{self.workspace} has no thread {which}")
         if prefix is not None and len(found) > 1:
             raise Conflict(f"several threads start with {prefix!r}; give more of the id")
         return found[0]
 
     def _begin(self, job: Job) -> tuple[dict[str, Any], dict[str, Any]]:
-        changes, used_tools = job.thread | ({"workspace": self.folder} if self.folder else {}), False
+        used_tools = False
         if job.latest or job.resume is not None:
             thread = self._to_resume(job.resume)
-            thread = call("PATCH", self._path("threads", thread["id"]), changes) if changes else thread
+            thread = call("PATCH", self._path("threads", thread["id"]), job.thread) if job.thread else thread
             messages = call("GET", self._path("sessions", thread["id"]))["messages"]
             used_tools = any(block["type"] == "tool_use" for message in messages for block in message["content"])
         else:
-            thread = call("POST", self._path("threads"), changes)
+            thread = call("POST", self._path("threads"), job.thread | {"workspace": self.folder})
         body = job.settings(used_tools) | {"prompt": job.prompt, "watcher": "nobody"}
         return thread, call("POST", self._path("threads", thread["id"], "turns"), body)["turn"]
 

@@ -27,8 +27,8 @@ def chat() -> None:
 def list_chats(workspace: str | None, org: str | None, as_json: bool) -> None:
     """List the workspaces that have a history, or the threads of one."""
     if workspace:
-        threads = call("GET", in_org(org, "workspaces", workspace, "agent", "v1", "threads", limit="1000"))
-        print_rows(threads, ["id", "updated_at", "model", "title"], as_json, "No threads.")
+        path = in_org(org, "workspaces", workspace, "agent", "v1", "threads", limit="1000", include_archived="true")
+        print_rows(call("GET", path), ["id", "updated_at", "model", "title"], as_json, "No threads.")
     elif as_json:
         print_json(call("GET", in_org(org, "chats")))
     else:
