@@ -50,8 +50,8 @@ def _admitted(app: App, caller: Caller, org: str, name: str, method: str, route:
     # Root alone works in another's workspace, and the replies quote what is there.
     access.record(caller, seat, "read", thread)
     workspace = app.entrances.workspace(seat.workspace_id)
-    if chat.STARTS_TURN.match(path) and workspace.state == "stopped":
-        app.workspaces.start(caller, workspace)
+    if chat.STARTS_TURN.match(path):
+        app.workspaces.wake(caller, workspace)
     offers = [] if route.startswith("approvals/") or route.endswith("/interrupt") else access.offers(workspace)
     clone = app.images.setups.of(workspace.id)[0].folder
     return replace(request_for(access, caller, seat, "work", method, path), offers=offers, clone=clone)
