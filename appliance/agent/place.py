@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from appliance.agent.config import Config
 from appliance.agent.executor import Executor
+from appliance.agent.permissions.occasion import FilesAbove
 from appliance.agent.providers.base import Provider
 from appliance.agent.records import Posture, Thread, Turn
 from appliance.agent.tools.base import Tool
@@ -27,6 +28,7 @@ class Equipment(Struct, frozen=True):
     record: Callable[[Event], Awaitable[None]]
     loosest: Callable[[], Posture] = lambda: "full_access"
     may_elevate: bool = False
+    files_above: FilesAbove | None = None
 
 
 class Place(Protocol):

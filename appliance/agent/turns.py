@@ -102,6 +102,7 @@ class RunningTurn:
             warn=self.journal.warn,
             loosest=equipment.loosest,
             may_elevate=equipment.may_elevate,
+            files_above=equipment.files_above,
         )
 
     def _remember(self, grant: str) -> None:

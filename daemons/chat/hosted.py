@@ -106,6 +106,7 @@ class Hosted:
                     tools=BUILT_IN,
                     record=record,
                     loosest=partial(self._loosest, ticket),
+                    files_above=executor.files_above,
                 )
         finally:
             del self.turns[thread.id]

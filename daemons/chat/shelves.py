@@ -63,15 +63,16 @@ class Shelf:
         if not self._seat.exists():
             self.erase()
 
-    def mark(self, thread_id: str) -> None:
-        mark, now = self._marks / thread_id, time.time()
+    def mark(self, thread_id: str, seconds: float) -> None:
+        """As changing the workspace for so long from now, since there may be several pushes during one command."""
+        mark, until = self._marks / thread_id, time.time() + seconds
         if not mark.exists():
             self._marks.mkdir(exist_ok=True)
             for _, oldest in self._marked()[: 1 - MOST_MARKS]:
                 (self._marks / oldest).unlink()
             mark.touch()
         # The kernel's own stamp may be some milliseconds behind the clock that a push is timed by.
-        os.utime(mark, (now, now))
+        os.utime(mark, (until, until))
 
     def _marked(self) -> list[tuple[float, str]]:
         with suppress(FileNotFoundError):

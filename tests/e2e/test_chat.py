@@ -3,6 +3,7 @@
 import json
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -306,6 +307,16 @@ def test_exec_runs_a_governed_task_in_one_line(chat, scene):
     resumed = laptop.run(f"{run} --resume {session[:12]} '{calls(bash('touch x'))}'", check=False)
     assert resumed.returncode == 3 and f"--ws {chat.workspace.name} --resume {session}" in resumed.stderr
     assert chat.lab.run(f"{run} --org {chat.org.name} hello").stdout == "pong\n"
+    (newer, *_), elsewhere = chat.api("GET", "threads"), chat.folder()
+    for options, expected in {
+        f"-C {folder.rpartition('/')[2]}/ --continue": (session, folder),
+        f"-C {elsewhere} --resume {newer['id']}": (newer["id"], newer["workspace"]),
+    }.items():
+        went_on = json.loads(laptop.run(f"{run} {options} --json hello").stdout)
+        assert (went_on["session_id"], went_on["workspace"]) == expected
+    assert "no thread to continue in" in laptop.refused(f"{run} -C {elsewhere} --continue hello")
+    chat.api("PATCH", f"threads/{session}", {"archived": True})
+    assert session in [each["id"] for each in laptop.json(f"chat list {chat.workspace.name}")]
     assert "no workspace named none" in laptop.refused("appliance agent exec --ws none hello")
     running = laptop.spawn(f"exec {run} --auto --output-format stream-json '{calls(bash('sleep 4321'))}'")
     eventually(lambda: sleepers(chat.workspace) == "1", 30)
@@ -342,3 +353,9 @@ def test_the_label_names_the_threads_that_changed_the_workspace(team):
     assert [each["threads"] for each in repo.label(repo.head())] == [[changer]]
     repo.run("change by-hand; git push -q")
     assert [each["threads"] for each in repo.label(repo.head())] == [[]]
+    waiting = "touch ~/begun; until test -e ~/pushed; do sleep 0.05; done"
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(thread_of, "--auto", bash(waiting))
+        eventually(lambda: not team.home.run("test -e ~/begun", check=False).returncode, 30)
+        repo.run("for _ in 1 2; do change meanwhile; git push -q; done; touch ~/pushed")
+        assert [each["threads"] for each in repo.label(repo.head())] == [[running.result()]]

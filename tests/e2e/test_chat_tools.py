@@ -131,6 +131,23 @@ def test_the_repositorys_law_binds_the_shell(chat):
     assert left.stdout.split() == ["kept" * 4 + "real", "LINK", "deep", "docs", "free", "real", "sub"]
 
 
+def test_the_repositorys_law_and_configuration_bind_a_thread_in_a_subfolder(chat):
+    files = {LAW: law("sub/kept", "beside"), "sub/kept": "kept", "beside": "kept"}
+    folder = chat.folder(files, "git init -q")
+    attempts = [bash(f"python3 -c \"open('{path}', 'w')\"") for path in ("kept", "../beside", f"../{LAW}")]
+    thread = chat.thread(workspace=f"{folder}/sub")
+    allowed = write("free"), bash("git add free")
+    made = thread.run(calls(write("kept"), *attempts, *allowed), **FULL_ACCESS).calls
+    assert [call["status"] for call in made] == ["failed"] * 4 + ["completed"] * 2, made
+    assert chat.workspace.run(f"cd {folder}; cat sub/kept beside {LAW}").stdout == "keptkept" + files[LAW]
+    chat.workspace.run(f"echo 'sandbox_mode = \"read-only\"' > {folder}/.appliance/config.toml")
+    assert thread.run("hello").turn["sandbox_posture"] == "read-only"
+    chat.workspace.run(f"rm {folder}/.appliance/config.toml; git init -q {folder}/sub")
+    assert thread.run(calls(write("kept")), **FULL_ACCESS).calls[0]["layer"] == "law"
+    chat.workspace.run(f"rm -r {folder}/.git")
+    assert thread.outputs(write("kept")) == ["Changed kept"]
+
+
 def test_where_bubblewrap_cannot_start_nothing_that_needs_it_runs(chat):
     bound = chat.thread(workspace=chat.folder({LAW: law("docs")}))
     inside = f"nsenter --target {chat.workspace.init_pid} --mount --pid /.appliance/busybox"

@@ -43,12 +43,13 @@ async def project_file(occasion: Occasion, name: str) -> bytes | None:
     return await occasion.executor.read(await occasion.executor.resolve(f"{PROJECT_FOLDER}/{name}"), LARGEST_FILE)
 
 
-def files_above(occasion: Occasion, name: str) -> list[tuple[str, bytes]]:
+async def files_above(occasion: Occasion, name: str) -> list[tuple[str, bytes]]:
     """A repository also binds a workspace that is one of its folders. Each comes with the way down from its folder."""
     if occasion.home is None:
-        return []
+        return await occasion.files_above(name) if occasion.files_above else []
     root, found = Path(occasion.executor.root), []
-    top = next((folder for folder in (root, *root.parents) if os.path.lexists(folder / ".git")), root)
+    # The outermost, or making a `.git` further down would lift the law.
+    top = next((folder for folder in reversed(root.parents) if os.path.lexists(folder / ".git")), root)
     for folder in root.parents[: len(root.parts) - len(top.parts)]:
         path = folder / PROJECT_FOLDER / name
         if os.path.lexists(path) and os.path.realpath(path.parent) != os.path.realpath(occasion.home):
@@ -84,7 +85,7 @@ async def effective(occasion: Occasion) -> Effective:
     fault = ""
     try:
         own = None if _is_users_own(occasion) else await project_file(occasion, "config.toml")
-        contents = [own or b"", *(content for _, content in files_above(occasion, "config.toml"))]
+        contents = [own or b"", *(content for _, content in await files_above(occasion, "config.toml"))]
         projects = [_project(occasion, content) for content in contents]
     except ApplianceError as error:
         projects = [(_STRICTEST, [])]

@@ -17,6 +17,7 @@ from appliance.agent.records import Posture
 from appliance.errors import ApplianceError, Invalid
 
 FILE = f"{PROJECT_FOLDER}/constitution.json"
+NAME = "constitution.json"
 _MOST_PATHS = 256
 
 
@@ -73,7 +74,7 @@ def _invariants(content: bytes, way_down: str) -> list[_Invariant]:
 
 async def read(occasion: Occasion) -> Law:
     try:
-        files = [("", await project_file(occasion, "constitution.json")), *files_above(occasion, "constitution.json")]
+        files = [("", await project_file(occasion, NAME)), *await files_above(occasion, NAME)]
         invariants = [each for way, content in files if content is not None for each in _invariants(content, way)]
         advice, guards = [], []
         for number, each in enumerate(invariants, 1):

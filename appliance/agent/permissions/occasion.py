@@ -12,6 +12,8 @@ from appliance.agent.records import Answer, Posture, Question, Settings
 from appliance.agent.tools.base import Result, Tool
 from appliance.audit.events.base import Event
 
+FilesAbove = Callable[[str], Awaitable[list[tuple[str, bytes]]]]
+
 
 class Occasion(Struct, frozen=True):
     thread_id: str
@@ -35,6 +37,8 @@ class Occasion(Struct, frozen=True):
     """The profile's cap, which may tighten during a turn."""
     may_elevate: bool = False
     """The user's consent, given beforehand, to run again outside the sandbox what it refused."""
+    files_above: FilesAbove | None = None
+    """Reads a project's file of that name in the repository's folders above, where they are on another machine."""
 
 
 class Outcome(Struct, frozen=True):

@@ -4,15 +4,18 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
+from appliance.agent.config import LARGEST_FILE, PROJECT_FOLDER
 from appliance.agent.executor import Command, Finished, Match, SandboxKind, Search
+from appliance.agent.permissions import law
 from appliance.agent.sandbox.environment import UNATTENDED
 from appliance.agent.sandbox.output import Output
 from appliance.agent.sandbox.warden.guard import within
 from appliance.errors import Forbidden, Invalid, NotFound, Unavailable
-from daemons.chat.inside.fence import SCRATCH, Fence, needs_fence
+from daemons.chat.inside.fence import CONFINING, SCRATCH, Fence, needs_fence
 from daemons.chat.inside.shell import ANSWER_SECONDS, BUSYBOX, Shell
 
 LONGEST_PATH = 4096
@@ -20,6 +23,9 @@ _LONGEST_LINE = 400
 _SEARCHING = "--no-config --no-messages --hidden --no-require-git --sort=path --null".split()  # noqa: SIM905
 _MATCHING = f"--engine=auto --crlf -H -n --no-heading -M{_LONGEST_LINE} --max-columns-preview".split()
 _MATCH = re.compile(r"^([^\0\n]*)\0([0-9]{1,12}):(.*)", re.MULTILINE)
+
+Changing = Callable[[float], None]
+"""Told, before and after whatever may change a file, for how many seconds that may go on."""
 
 
 def _name(raw: bytes) -> str:
@@ -30,37 +36,50 @@ def _name(raw: bytes) -> str:
 
 
 class WorkspaceExecutor:
-    def __init__(self, shell: Shell, root: str, interpreter: list[str], changing: Callable[[], None]) -> None:
+    def __init__(self, shell: Shell, root: str, top: str, interpreter: list[str], changing: Changing) -> None:
         self._shell, self.root, self._interpreter, self._changing = shell, root, interpreter, changing
-        self._probed = False
+        self._top, self._probed = top, False
 
     @classmethod
-    async def open(cls, shell: Shell, folder: str, clone: str, changing: Callable[[], None]) -> "WorkspaceExecutor":
-        """`changing` is told before and after whatever may change a file."""
-        said = await shell.ask(f"work in {folder or 'the home folder'}", "survey", folder, clone, most=2 * LONGEST_PATH)
-        interpreter, _, root = _name(said).removesuffix("\0").partition("\0")
+    async def open(cls, shell: Shell, folder: str, clone: str, changing: Changing) -> "WorkspaceExecutor":
+        said = await shell.ask(f"work in {folder or 'the home folder'}", "survey", folder, clone, most=3 * LONGEST_PATH)
+        interpreter, root, top, *_ = (_name(said) + "\0\0").split("\0")
         if not (root.startswith("/") and root.isprintable()):
             raise Invalid(f"cannot work in {root[:200]!a}: its name cannot be shown")
-        return cls(shell, root, [interpreter] if interpreter else [BUSYBOX, "sh"], changing)
+        return cls(shell, root, top, [interpreter] if interpreter else [BUSYBOX, "sh"], changing)
 
     @contextmanager
-    def _change(self, may: bool = True) -> Iterator[None]:
+    def _change(self, seconds: float = ANSWER_SECONDS, may: bool = True) -> Iterator[None]:
         if may:
-            self._changing()
+            self._changing(seconds)
         try:
             yield
         finally:
             if may:
-                self._changing()
+                self._changing(0)
 
     def _absolute(self, path: str) -> str:
         return posixpath.normpath(posixpath.join(self.root, path))
+
+    async def _follow(self, path: str, named: str) -> str:
+        return _name(await self._shell.ask(f"find {path}", "resolve", named, most=2 * LONGEST_PATH))
+
+    async def files_above(self, name: str) -> list[tuple[str, bytes]]:
+        """A project's files up to the repository's top, each with the way down from its folder."""
+        root, found = PurePosixPath(self.root), []
+        for folder in (each for each in root.parents if each.is_relative_to(self._top)):
+            named = str(folder / PROJECT_FOLDER / name)
+            if (content := await self.read(path := await self._follow(named, named), LARGEST_FILE)) is not None:
+                if not within(path, self._top):
+                    raise Invalid(f"{named} is not a plain file of the repository")
+                found.append((str(root.relative_to(folder)), content))
+        return found
 
     async def resolve(self, path: str) -> str:
         if len(path) > LONGEST_PATH or "\0" in path:
             raise Invalid(f"{path[:200]!a} is not a path")
         named = path if path.startswith("~/") else posixpath.join(self.root, path)
-        found = _name(await self._shell.ask(f"find {path}", "resolve", named, most=2 * LONGEST_PATH))
+        found = await self._follow(path, named)
         if not within(found, self.root) or posixpath.normpath(found) != found:
             raise Forbidden(f"{path} is outside the workspace, {self.root}")
         return found[len(self.root) :].lstrip("/") or "."
@@ -116,13 +135,17 @@ class WorkspaceExecutor:
     async def run(self, command: Command) -> Finished:
         if command.stdin:
             raise Invalid("a hosted command has no input")
-        with self._change(command.confinement.mode != "read-only"):
-            if not needs_fence(command.confinement):
+        confinement, beside = command.confinement, []
+        if confinement.mode not in CONFINING and await self.files_above(law.NAME):
+            # That law, and some of what it protects, lie outside the folder, where no pattern of a fence reaches.
+            confinement, beside = replace(confinement, mode="workspace-write"), [f"{self._top}/.git"]
+        with self._change(command.seconds, confinement.mode != "read-only"):
+            if not needs_fence(confinement):
                 return await self._launch([], command)
             await self.sandbox()
-            fence = await Fence.around(self._shell, self.root, command.confinement)
+            fence = await Fence.around(self._shell, self.root, confinement)
             try:
-                finished = await self._launch(fence.wrapper(), command)
+                finished = await self._launch(fence.wrapper(beside), command)
             finally:
                 undone = await fence.undo()
         if undone:

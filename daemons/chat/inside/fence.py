@@ -25,13 +25,13 @@ SCRATCH = "/tmp/appliance-agent"
 """A confined command's /tmp. The real one has the sockets of servers, such as tmux, that would act for it."""
 MOST_PROTECTED = 1000
 _MOST_LISTED = 4 << 20
-_CONFINING = ("read-only", "workspace-write")
+CONFINING = ("read-only", "workspace-write")
 _GIT_CONTROLS = ("/.git/hooks", "/.git/config")
 _WILD = re.compile(r"[*?[]")
 
 
 def needs_fence(confinement: Confinement) -> bool:
-    return confinement.mode in _CONFINING or bool(confinement.protected) or not confinement.network
+    return confinement.mode in CONFINING or bool(confinement.protected) or not confinement.network
 
 
 def _wrapper(root: str, writable: list[str], read_only: list[str], network: bool) -> list[str]:
@@ -70,9 +70,9 @@ class Fence:
             raise Forbidden(f"the law protects over {MOST_PROTECTED:,} separate paths; have it name their folders")
         return fence
 
-    def wrapper(self) -> list[str]:
+    def wrapper(self, also_writable: list[str]) -> list[str]:
         mode = self.confinement.mode
-        writable = [] if mode == "read-only" else [self.root] + ["/"] * (mode != "workspace-write")
+        writable = [] if mode == "read-only" else [self.root, *also_writable] + ["/"] * (mode != "workspace-write")
         fixed = [self._absolute(path) for path, kind in self.before.items() if not kind.startswith("l")]
         return _wrapper(self.root, writable, fixed, self.confinement.network)
 
@@ -136,7 +136,7 @@ class Fence:
 
     def denial(self, finished: Finished) -> str:
         said = finished.stdout + finished.stderr
-        if self.confinement.mode in _CONFINING or not self.confinement.network:
+        if self.confinement.mode in CONFINING or not self.confinement.network:
             return output.denial(finished.status, said, self.confinement)
         refused = finished.status and re.search(r"(?i)read-only file system|resource busy|no new privileges", said)
         return "the repository's law keeps a command from its protected paths, and from sudo" if refused else ""

@@ -46,7 +46,7 @@ plain() {
 }
 
 # Takes a folder, and the clone that the workspace began with. Says the shell for commands, and the first that there is
-# of those two, the only repository in the home folder, and the home folder.
+# of those two, the only repository in the home folder, and the home folder. Then the outermost repository around that.
 survey() {
     for shell in /bin/bash /usr/bin/bash /usr/local/bin/bash /bin/sh ''; do [ ! -x "$shell" ] || break; done
     case $1 in
@@ -59,7 +59,11 @@ survey() {
     *) follow "$HOME/$1" ;;
     esac
     [ -d "$real" ] || fail 64 "it is not a folder of the workspace"
-    printf '%s\0' "$shell" "$real"
+    top=$real above=$real
+    while above=${above%/*} && [ -n "$above" ] && [ "$above" != "$HOME" ]; do
+        [ ! -e "$above/.git" ] || top=$above
+    done
+    printf '%s\0' "$shell" "$real" "$top"
 }
 
 show() { plain "$1"; head -c "$2" "$1"; }

@@ -85,6 +85,7 @@ def test_a_repository_binds_a_workspace_that_is_one_of_its_folders(desk):
     top, desk.root = desk.root, desk.root / "src"
     assert desk.call(write("gen/a"), "full_access").decision == "ran"
     (top / ".git").mkdir()
+    assert desk.call(write(".git/x"), "full_access").decision == "ran"
     expected = dict.fromkeys(["gen/a", "x/a.lock", "keys/a", "x/keys/a", "b"], "refused") | {"top": "ran", "x/b": "ran"}
     assert {path: desk.call(write(path), "full_access").decision for path in expected} == expected
     assert desk.call(bash("ls"), "full_access").rule == "allow_shell"
