@@ -100,11 +100,13 @@ def resize(name: str, size: str | None, disk: str | None, org: str | None) -> No
 @yes_option
 def rm(name: str, purge: bool, org: str | None, yes: bool) -> None:
     """Remove a workspace. It can be restored for seven days."""
-    org = call("GET", in_org(org, "workspaces", name))["org"]
+    found = call("GET", in_org(org, "workspaces", name))
+    org = found["org"]
     if warning := call("POST", in_org(org, "workspaces", name, "unpushed"))["warning"]:
         say(f"Warning: {warning}", err=True)
     confirm(f"Remove {name} of {org}? Its files are {'deleted for good' if purge else 'kept for seven days'}.", yes)
-    call("DELETE", in_org(org, "workspaces", name, purge="true" if purge else None))
+    # The name may have passed to another workspace while the question waited.
+    call("DELETE", in_org(org, "workspaces", name, purge="true" if purge else None, id=found["id"]))
     say(f"Removed {name}." + ("" if purge else f" For seven days, `appliance ws restore {name}` brings it back."))
 
 

@@ -69,13 +69,16 @@ class People:
         """Its chain stays: the record outlives what it describes."""
         if self._context.policies.pinned(org):
             raise Forbidden(f"{org.name} {_PINNED}")
-        for kept in [] if self._directory.workspaces(org) else self._kept.of(org):
-            self._kept.purge(actor, kept.workspace, "its organisation is being removed")
         with self._context.granting:
             statement = "SELECT name FROM workspaces WHERE org_id = ? AND state != 'removed' ORDER BY name"
             names = [name for (name,) in self._store.execute(statement, org.id)]
-            if names := names or [kept.workspace.name for kept in self._kept.of(org)]:
+            if names:
                 raise Conflict(f"{org.name} still has workspaces ({', '.join(names[:10])}); remove them first")
+            if names := [kept.workspace.name for kept in self._kept.of(org)]:
+                raise Conflict(
+                    f"{org.name} has removed workspaces that can still be restored ({', '.join(names[:10])}); "
+                    f"`appliance ws purge --org {org.name}` deletes them for good"
+                )
             credentials = self._context.ask_hostd(hostd.ListCredentials(org.id), hostd.Credentials).updated
             events = [
                 OrgRemoved(**org.by(actor.name) | {"chain": chain}, org_id=org.id) for chain in (PLATFORM_CHAIN, org.id)

@@ -112,6 +112,11 @@ class Sizes:
             self._require_fit(disk_bytes, before)
         size = before if name is None else self.named(self._directory.org_of(workspace.org_id), name)
         size = size._replace(disk_bytes=disk_bytes or max(size.disk_bytes, before.disk_bytes))
+        # It would go on using what it was started with, while its quotas counted the less.
+        if workspace.state != "stopped" and (size.cpus < before.cpus or size.memory_bytes < before.memory_bytes):
+            raise Conflict(
+                f"a running workspace cannot give up CPUs or memory; run `appliance ws stop {workspace.name}` first"
+            )
         with self._context.granting:
             self.require_quota(workspace, size)
             about = self._directory.about(workspace, actor.name)

@@ -15,14 +15,15 @@ SEARCH_SECONDS = 20
 _LARGEST_ANSWER = 1 << 20
 
 # Prints `FILES COMMITS STASHES PATH` and a NUL for each repository, with a dash for what git cannot tell.
+# find's status is 1 for a folder that it cannot read, and more if it is missing or was killed.
 _SEARCH = r"""
 export GIT_OPTIONAL_LOCKS=0
-find "$HOME" / -xdev \( -path /usr -o -path /var/lib -o -name node_modules -o -name .cache -o -name .cargo \
-    -o -path "$HOME/.local/share" \) -prune -o -name .git -prune -exec sh -c '
+find "$HOME" / /usr/src /usr/local/src -xdev \( -path /usr -o -path /var/lib -o -name node_modules -o -name .cache \
+    -o -name .cargo -o -path "$HOME/.local/share/containers" \) -prune -o -name .git -prune -exec sh -c '
     ask() { git -c safe.directory="*" -c core.fsmonitor=false -C "$folder" "$@" 2>/dev/null; }
     for found; do
         folder=${found%.git}
-        if files=$(ask status --porcelain); then
+        if files=$(ask status --porcelain --untracked-files=all); then
             head=$(ask rev-parse --verify --quiet HEAD)
             printf "%s %s %s" "$(printf %s "$files" | grep -c "")" \
                 "$(ask rev-list --count --branches $head --not --remotes || echo -)" "$(ask stash list | grep -c "")"
@@ -31,7 +32,7 @@ find "$HOME" / -xdev \( -path /usr -o -path /var/lib -o -name node_modules -o -n
         fi
         printf " %s\0" "${folder%/}"
     done' sh {} + 2>/dev/null
-printf end
+[ $? -le 1 ] && printf end
 """
 
 

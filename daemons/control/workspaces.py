@@ -206,12 +206,11 @@ class Workspaces:
             self._context.tell_hostd(verb)
             with self._store.transaction():
                 self._set_state(workspace, "removed")
-                # No right to it comes back with a kept volume.
+                # No right to it comes back with a kept volume, but what it was denied does.
                 for table in ("sessions", "shared_ports", "requests"):
                     self._store.execute(f"DELETE FROM {table} WHERE workspace_id = ?", workspace.id)
-                if self._store.execute(
-                    "DELETE FROM rules WHERE org_id = ? AND scope = ? RETURNING 1", workspace.org_id, workspace.id
-                ):
+                forget = "DELETE FROM rules WHERE org_id = ? AND scope = ? AND NOT (effect = 'deny' AND ?) RETURNING 1"
+                if self._store.execute(forget, workspace.org_id, workspace.id, kept):
                     self._context.policies.rules_changed(workspace.org_id)
         elif any(self._context.publisher.health().values()):
             return

@@ -67,7 +67,7 @@ class Org:
     def remove(self):
         api = f"curl -sS --fail-with-body --unix-socket {OPERATOR_SOCKET} -X DELETE http://api/v1/orgs/{self.name}"
         purges = [f"{api}/workspaces/{workspace['name']}?purge=true" for workspace in self.json("ws list")]
-        self.lab.run(" && ".join([*purges, api]))
+        self.lab.run(" && ".join([*purges, f"({api} || (appliance ws purge --yes --org {self.name} && {api}))"]))
 
 
 class Workspace:

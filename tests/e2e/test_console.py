@@ -37,7 +37,7 @@ def shown_once(page):
 def test_from_the_first_link_through_the_checklist_to_a_colleague(lab, browser, request):
     def tidy():
         operator_call(lab, "PUT", "operators/first@first.test/rights/operator", {"held": False})
-        lab.run("appliance ws rm first --org default --yes; appliance org rm default")
+        lab.run("appliance ws rm first --org default --purge --yes; appliance org rm default")
 
     lab.run("appliance org create default")
     request.addfinalizer(tidy)

@@ -92,6 +92,14 @@ def test_rootless_gives_the_workspace_no_further_privilege(team, nest):
     assert nest.run(secrets, check=False).stdout == ""
 
 
+def test_with_sudo_in_front_the_containers_are_still_the_users(nest):
+    assert nest.run("mkdir /run/user/0; timeout 5 docker images -q base; rmdir /run/user/0", root=True).stdout == (
+        nest.run("docker images -q base").stdout
+    )
+    as_only_user = "chown root /run/user/*; timeout 5 docker ps; chown dev /run/user/*"
+    assert "other than root" in nest.run(as_only_user, root=True).stderr
+
+
 def test_the_strict_profile_ends_containers_at_once(team, nest):
     nest.run("echo kept >file; docker run -d base sleep 4321")
     assert team.lab.run("pgrep -fx 'sleep 4321'").stdout

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.e2e.driving import Workspace, daemon_pid, eventually
-from tests.e2e.web_driving import Person
+from tests.e2e.web_driving import Person, operator_call
 
 POOL = "/var/lib/appliance/pool"
 REPOSITORIES = """
@@ -98,6 +98,8 @@ def test_removing_warns_of_unpushed_work_and_keeps_the_volume_until_it_is_purged
     uids = first.run("cat /proc/self/uid_map").stdout
     owner.api("PUT", "orgs/-/workspaces/app/ports/3000/shared")
     org.cli("ws snapshot app mark")
+    org.cli("egress block denied.allowed.test --ws app")
+    org.cli("egress allow '*.allowed.test'")
     org.cli("ws stop app")
     assert admin.api("POST", "orgs/-/workspaces/app/unpushed") == {
         "repositories": [],
@@ -112,11 +114,15 @@ def test_removing_warns_of_unpushed_work_and_keeps_the_volume_until_it_is_purged
 
     second = org.workspace("app")
     assert second.run("ls; cat /proc/self/uid_map").stdout.split()[1] != uids.split()[1]
+    stale = admin.call("DELETE", f"orgs/-/workspaces/app?purge=true&id={first.id}")
+    assert (stale.status, org.json("ws list")[0]["id"]) == (409, second.id)
+    assert [rule for rule in org.json("egress list") if "denied.allowed.test" in str(rule)] == []
     assert "already has" in org.cli("ws restore app", check=False).stderr
     owner.api("POST", "orgs/-/removed-workspaces/app/restore", {"name": "back"})
     first.name = "back"
     assert first.run("cat 'my app/b'; ls /tmp/hook-ran", check=False).stdout == "2\n"
     assert (labels(first), owner.api("GET", "orgs/-/previews")) == (["mark"], [])
+    assert [first.fetch(f"https://{host}.allowed.test/hello") == "hello\n" for host in ("other", "denied")] == [1, 0]
 
     owner.api("DELETE", "orgs/-/workspaces/back")
     assert [(row["name"], row["disk_bytes"] > 0) for row in org.json("ws removed")] == [("back", True)]
@@ -125,6 +131,24 @@ def test_removing_warns_of_unpushed_work_and_keeps_the_volume_until_it_is_purged
     assert lab.run(f"find {POOL} -path '*{first.id}*'").stdout == ""
     assert "no removed workspace" in org.cli("ws restore back", check=False).stderr
     org.event("workspace.purge", workspace_id=first.id)
+
+
+def test_the_search_for_unpushed_work_is_not_fooled_and_says_when_it_could_not_look(org, workspace):
+    def answer():
+        return operator_call(org.lab, "POST", f"orgs/{org.name}/workspaces/{workspace.name}/unpushed")
+
+    places = ["/usr/src/app", "/usr/local/src/lib", "/opt/tool", "/home/dev/.local/share/chezmoi", "/home/dev/quiet"]
+    workspace.run(f"""
+        for place in {" ".join(places)}; do
+            mkdir -p $place || sudo install -d -o dev $place
+            git init -q $place; mkdir $place/new; touch $place/new/a $place/new/b
+        done
+        git -C quiet config status.showUntrackedFiles no""")
+    assert {each["path"]: each["what"] for each in answer()["repositories"]} == dict.fromkeys(
+        places, "2 uncommitted files"
+    )
+    workspace.run("rm /usr/bin/find", root=True)
+    assert "may hold unpushed work" in answer()["warning"]
 
 
 @pytest.mark.long

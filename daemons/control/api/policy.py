@@ -206,7 +206,8 @@ def list_rules(app: App, caller: SignedIn, org: OrgName) -> list[RuleView]:
     members, workspaces = app.context.directory.members(found), app.context.directory.workspaces(found)
     own = {"", caller.member_id, *(each.id for each in workspaces if caller.owns(each))}
     scopes = {each.id: Scope(member=each) for each in members} | {each.id: Scope(workspace=each) for each in workspaces}
-    rules = app.context.policies.compiled(found).rules
+    # Not those that wait for a removed workspace to be restored.
+    rules = (rule for rule in app.context.policies.compiled(found).rules if not rule.scope or rule.scope in scopes)
     return [_rule_view(rule, scopes.get(rule.scope, Scope())) for rule in rules if caller.oversees or rule.scope in own]
 
 

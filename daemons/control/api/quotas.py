@@ -62,7 +62,7 @@ def remove_size(app: App, caller: Admin, org: OrgName, name: str) -> None:
 
 @router.put("/{org}/workspaces/{name}/size")
 def resize_workspace(app: App, caller: Worker, org: OrgName, name: str, body: Resizing) -> WorkspaceView:
-    """The disk grows at once and never shrinks. CPUs and memory change at the next start."""
+    """The disk grows at once and never shrinks. CPUs and memory change at the next start, and fall only if stopped."""
     workspace = visible_workspace(app, caller, org, name)
     if body.size is None and body.disk is None:
         raise Invalid("give a size, a disk, or both")

@@ -193,11 +193,16 @@ def stop_workspace(app: App, caller: Worker, org: OrgName, name: str) -> Workspa
 
 
 @router.delete("/{org}/workspaces/{name}", status_code=204)
-def remove_workspace(app: App, caller: Worker, org: OrgName, name: str, purge: bool = False) -> None:
-    """Its volume and snapshots are kept for a week, unless an admin purges them."""
+def remove_workspace(
+    app: App, caller: Worker, org: OrgName, name: str, purge: bool = False, id: str | None = None
+) -> None:
+    """Its volume and snapshots are kept for a week, unless an admin purges them. With `id`, only if it has that id."""
     if purge and not caller.administers:
         raise Forbidden("only an admin can purge a workspace; without that, it is removed and kept for a week")
-    app.workspaces.remove(caller, visible_workspace(app, caller, org, name), keep=not purge)
+    workspace = visible_workspace(app, caller, org, name)
+    if id not in (None, workspace.id):
+        raise Conflict(f"{workspace.name} is now the name of another workspace, so nothing was removed")
+    app.workspaces.remove(caller, workspace, keep=not purge)
 
 
 @router.post("/{org}/workspaces/{name}/exec")

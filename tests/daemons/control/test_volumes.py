@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from appliance.config import GIB
 from appliance.errors import ApplianceError, Conflict, Invalid, Unavailable
+from appliance.policy.hosts import Pattern
 from appliance.wire import hostd
+from daemons.control.rules import Scope
 from daemons.control.sizes import Size
 from daemons.control.snapshots import AUTOMATIC_KEPT
 from daemons.control.unpushed import Unpushed, read_findings
@@ -123,16 +125,45 @@ def test_a_kept_volume_holds_its_uids_and_its_image_for_seven_days(host):
         assert (host.create(f"at{age}").uid_slot != first.uid_slot) == kept
 
 
-def test_removing_an_organisation_purges_what_it_kept(host):
+def test_an_organisation_is_not_removed_until_what_it_kept_is_purged(host):
     org = host.app.people.create_org(OPERATOR, "brief")
     gone, staying = (host.app.workspaces.create(OPERATOR, org, name, None) for name in ("gone", "staying"))
     host.app.workspaces.remove(OPERATOR, gone, keep=True)
     with pytest.raises(Conflict, match="staying"):
         host.app.people.remove_org(OPERATOR, org)
     assert len(host.volumes) == 2
-    host.app.workspaces.remove(OPERATOR, staying, keep=True)
+    host.app.workspaces.remove(OPERATOR, staying)
+    with pytest.raises(Conflict, match=r"\(gone\); `appliance ws purge --org brief`"):
+        host.app.people.remove_org(OPERATOR, org)
+    assert list(host.volumes) == [gone.id]
+    host.app.kept.purge(OPERATOR, gone)
     host.app.people.remove_org(OPERATOR, org)
     assert host.volumes == {}
+
+
+def test_a_restored_workspace_is_denied_what_it_was_and_allowed_nothing_of_its_own(host):
+    workspace = host.create("w")
+    scope, others = Scope(workspace=workspace), host.rules()
+    for effect in ("allow", "deny"):
+        host.app.rules.add(OPERATOR, host.org, scope.rules(effect, [Pattern(f"{effect}.test")], None), scope)
+    host.app.workspaces.remove(OPERATOR, workspace, keep=True)
+    host.app.kept.restore(OPERATOR, workspace, "w")
+    assert host.rules() - others == {("deny", "deny.test")}
+    host.app.workspaces.remove(OPERATOR, workspace, keep=True)
+    host.app.kept.purge(OPERATOR, workspace)
+    assert host.rules() == others
+
+
+@pytest.mark.parametrize("less", [{"cpus": 0.5}, {"memory_bytes": GIB}])
+def test_a_running_workspace_cannot_be_counted_for_less_than_it_has(host, less):
+    workspace, workspaces = host.create("w"), host.app.workspaces
+    small = workspaces.sizes.of(workspace)._replace(name="small", **less)
+    workspaces.sizes.define(OPERATOR, host.org, small)
+    with pytest.raises(Conflict, match="ws stop w"):
+        workspaces.resize(OPERATOR, workspace, "small", None)
+    workspaces.stop(OPERATOR, workspace)
+    workspaces.resize(OPERATOR, workspace, "small", None)
+    assert workspaces.sizes.of(workspace) == small
 
 
 def test_a_members_quota_counts_their_own_and_stopping_frees_cpus(host):
