@@ -3,12 +3,15 @@
 import os
 import select
 import signal
+import subprocess
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+
+from daemons.common.threads import in_background
 
 
 class Incarnation(NamedTuple):
@@ -56,6 +59,21 @@ def signal_all(pids: Collection[int], number: signal.Signals) -> None:
 def reap(pid: int) -> None:
     with suppress(ChildProcessError):
         os.waitpid(pid, os.WNOHANG)
+
+
+def kill_with_children(process: subprocess.Popen[bytes]) -> None:
+    """They pass to hostd, and a workspace cannot end while one is unreaped. A frozen one dies only once thawed."""
+    children = [child.pid for child in psutil.Process(process.pid).children()]
+    process.kill()
+    process.wait()
+    signal_all(children, signal.SIGKILL)
+    for pid in children:
+        in_background(_reap_once_dead, pid)
+
+
+def _reap_once_dead(pid: int) -> None:
+    with suppress(ChildProcessError):
+        os.waitpid(pid, 0)
 
 
 def kill_daemon(name: str, uid: int) -> bool:

@@ -11,7 +11,7 @@ import msgspec
 
 from appliance import paths
 from appliance.errors import Unavailable
-from daemons.hostd.processes import wait_for_exit
+from daemons.hostd.processes import kill_with_children, wait_for_exit
 from daemons.hostd.programs import ENVIRONMENT, run
 
 LAUNCH_SECONDS = 30
@@ -27,7 +27,7 @@ def _launch(scratch: Path, arguments: list[str], workspace_id: str, stdio: Seque
         [*command, workspace_id], env=ENVIRONMENT, stdin=stdio[0], stdout=stdio[1], stderr=stdio[2], umask=0o022
     ) as runc:
         if not wait_for_exit(runc.pid, LAUNCH_SECONDS):
-            runc.kill()
+            kill_with_children(runc)
             raise Unavailable(f"it did not start within {LAUNCH_SECONDS} seconds")
     if runc.returncode:
         said = [msgspec.json.decode(line)["msg"] for line in log.read_bytes().splitlines()] if log.exists() else []
