@@ -15,6 +15,8 @@ from appliance.errors import Invalid, NotFound, Unavailable
 from appliance.files import write_atomically
 from appliance.policy.settings import nearest
 
+_SWITCHES = {"on": "true", "yes": "true", "off": "false", "no": "false"}
+
 
 def flattened(config: Config) -> dict[str, Any]:
     def walk(prefix: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -45,6 +47,8 @@ def _typed(path: list[str], text: str) -> Any:
             endpoints.checked_url(path[1], text)
     kind = next(field.type for field in msgspec.structs.fields(owner) if field.name == path[-1])
     listed = isinstance(getattr(owner(), path[-1]), list)
+    if kind is bool:
+        text = _SWITCHES.get(text.strip().lower(), text)
     try:
         return msgspec.convert(
             [each.strip() for each in text.split(",") if each.strip()] if listed else text.strip(), kind, strict=False

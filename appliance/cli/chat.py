@@ -25,7 +25,7 @@ def chat() -> None:
 @org_option
 @json_option
 def list_chats(workspace: str | None, org: str | None, as_json: bool) -> None:
-    """List the workspaces that have a history, or the threads of one."""
+    """List the workspaces that have a history, or the latest 1,000 threads of one."""
     if workspace:
         path = in_org(org, "workspaces", workspace, "agent", "v1", "threads", limit="1000", include_archived="true")
         print_rows(call("GET", path), ["id", "updated_at", "model", "title"], as_json, "No threads.")

@@ -10,7 +10,7 @@ from appliance.names import parse_name
 from appliance.policy.settings import NO_LIMIT, nearest
 from appliance.text import show_size
 from daemons.control.context import Context
-from daemons.control.directory import PRESENT, Actor, Member, Org, Workspace
+from daemons.control.directory import KEPT, PRESENT, Actor, Member, Org, Workspace
 
 DEFAULT = "default"
 """What a workspace gets when no size is named: the inventory's limits, unless the organisation has its own."""
@@ -123,8 +123,8 @@ class Sizes:
             with self._context.journal.change([WorkspaceResized(**about, before=str(before), after=str(size))], True):
                 self.assign(workspace, size)
 
-    def _counted(self, org: Org) -> list[tuple[Workspace, Size]]:
-        found = self._store.rows(Workspace, f"SELECT * FROM workspaces WHERE org_id = ? AND {PRESENT}", org.id)
+    def _counted(self, org: Org, which: str = PRESENT) -> list[tuple[Workspace, Size]]:
+        found = self._store.rows(Workspace, f"SELECT * FROM workspaces WHERE org_id = ? AND {which}", org.id)
         return [(workspace, self.of(workspace)) for workspace in found if not workspace.throwaway]
 
     def _limits(self, org: Org, member: Member | None) -> Iterator[tuple[str, Member | None, float | None]]:
@@ -158,6 +158,14 @@ class Sizes:
                     f"{workspace.name} would bring {whose.email if whose else org.name} to {used:g}, where {key} "
                     f"is {limit:g}; {mend} a workspace, or ask an admin to raise that"
                 )
+            # Or making and removing workspaces in turn would take any amount of the pool.
+            if key == "quota.disk_gb" and used > _used(key, whose, before):
+                kept = _used(key, whose, [each for each in self._counted(org, KEPT) if each[0].id != workspace.id])
+                if kept > limit:
+                    raise Conflict(
+                        f"the removed workspaces of {whose.email if whose else org.name} still have {kept:g} GB of "
+                        f"disk, where {key} is {limit:g}; ask an admin to run `appliance ws purge`"
+                    )
 
 
 def _used(key: str, member: Member | None, counted: list[tuple[Workspace, Size]]) -> float:

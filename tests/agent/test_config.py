@@ -87,7 +87,7 @@ def test_a_change_keeps_the_rest_of_the_file(tmp_path):
     file.write_bytes(b"\xef\xbb\xbf# mine\r\nmodel = 'old' # why\r\n")
     editing.change(tmp_path, "Sandbox-Mode", "read-only")
     editing.change(tmp_path, "providers.my-own.context_tokens", "8000")
-    editing.change(tmp_path, "allow_shell", "False")
+    editing.change(tmp_path, "allow_shell", "Off")
     found = config.load(tmp_path)
     assert (found.model, found.sandbox_mode, found.allow_shell) == ("old", "read-only", False)
     assert found.providers["my-own"].context_tokens == 8000

@@ -37,3 +37,14 @@ def test_a_workspace_gets_its_size_and_its_disk_grows_while_it_runs(org):
     assert "quota.memory_gb is 2.25" in org.cli("ws create more", check=False).stderr
     org.cli("ws create more --size small")
     assert {"key": "quota.disk_gb", "member": None, "used": 5, "limit": None} in org.json("quota")
+
+
+def test_removed_workspaces_may_take_as_much_disk_again_and_no_more(org):
+    org.cli("policy set quota.disk_gb 2")
+    for name in ("first", "second"):
+        org.cli(f"ws create {name}")
+        org.cli(f"ws rm {name} --yes")
+    assert "ws purge" in org.cli("ws create third", check=False).stderr
+    org.cli("ws restore first")
+    org.cli("ws rm first --yes --purge")
+    org.cli("ws create third")
